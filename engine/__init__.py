@@ -1,0 +1,1 @@
+"""A real-time gaze engine for medical image reading."""

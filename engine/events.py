@@ -1,0 +1,83 @@
+"""Viewer events: their JSON form, and the view of an image that they describe."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+MAX_EVENT_BYTES = 65_536
+
+Id = Annotated[str, msgspec.Meta(min_length=1, max_length=512)]
+Side = Annotated[float, msgspec.Meta(gt=0, le=1e7)]
+ImageSide = Annotated[int, msgspec.Meta(gt=0, le=32_768)]
+Slice = Annotated[int, msgspec.Meta(ge=0, le=1_000_000)]
+Rect = tuple[float, float, Side, Side]  # left, top, width, height in screen pixels
+Affine = tuple[float, float, float, float, float, float]  # image px = a·x + b·y + c, d·x + e·y + f
+
+
+class ViewerEvent(msgspec.Struct, tag_field="event"):
+    pass
+
+
+class ImageOn(ViewerEvent, tag="image_on"):
+    image_id: Id
+    size_px: tuple[ImageSide, ImageSide]
+    rect_px: Rect
+    reader_id: Id | None = None
+    slice: Slice | None = None
+
+    @property
+    def to_image(self) -> Affine:
+        left, top, width, height = self.rect_px
+        a, e = self.size_px[0] / width, self.size_px[1] / height
+        return a, 0.0, -a * left, 0.0, e, -e * top
+
+
+class View(ViewerEvent, tag="view"):
+    """Keys that are left out keep their last value."""
+
+    to_image: Affine | None = None
+    viewport_px: Rect | None = None
+    slice: Slice | None = None
+
+
+class ImageOff(ViewerEvent, tag="image_off"):
+    label: Literal[0, 1] | None = None
+    positive_slices: list[Slice] | None = None
+
+
+class TraceOn(ViewerEvent, tag="trace_on"):
+    pass
+
+
+class TraceOff(ViewerEvent, tag="trace_off"):
+    pass
+
+
+class Pause(ViewerEvent, tag="pause"):
+    pass
+
+
+class Resume(ViewerEvent, tag="resume"):
+    pass
+
+
+class TargetOn(ViewerEvent, tag="target_on"):
+    """A validation target that the reader is asked to look at, until `target_off` or the next target."""
+
+    x_px: float
+    y_px: float
+
+
+class TargetOff(ViewerEvent, tag="target_off"):
+    pass
+
+
+_DECODER = msgspec.json.Decoder(
+    ImageOn | View | ImageOff | TraceOn | TraceOff | Pause | Resume | TargetOn | TargetOff
+)
+
+
+def parse(text: str) -> ViewerEvent:
+    """Raises `msgspec.DecodeError`, which names the bad key, if `text` is not a viewer event."""
+    event: ViewerEvent = _DECODER.decode(text)
+    return event

@@ -1,0 +1,1 @@
+"""Online fixation detectors, which judge each sample in screen space."""

@@ -1,0 +1,1 @@
+"""Joins judged samples with viewer events into readings."""

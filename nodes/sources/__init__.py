@@ -1,0 +1,1 @@
+"""Where live gaze and viewer events enter the graph."""

@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from nodes.sources.network import confine_lsl
+
+confine_lsl()  # LSL multicasts by default
+
+settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real recordings, which is not part of the repository."""
+    folder = Path(os.environ.get("GAZE_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("no real data: set GAZE_DATA")
+    return folder
