@@ -1,0 +1,190 @@
+"""Tables with one row per fixation: the project's own, and EyeLink Data Viewer's fixation report."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from engine.arrays import Floats, Ints
+from engine.files.recording import UNIT_SUFFIX, Recording, Request
+from engine.files.table import Chunk, Table
+from engine.messages import Look
+
+MAX_FIXATIONS = 20_000_000  # rows of one reading may lie anywhere, so the table is held in memory
+MAX_IMAGE_PX = 32_768
+
+
+class Rows(NamedTuple):
+    """Fixations. Those that agree in the three ids are one reading."""
+
+    image_id: pa.Array
+    reader_id: pa.Array
+    trial: pa.Array
+    xy: Floats  # (n, 2)
+    duration_s: Floats
+    start_s: Floats  # NaN where unknown
+    size_px: Floats  # (n, 2); NaN where unknown
+
+
+def image_ids(chunk: Chunk, column: str) -> pa.Array:
+    ids = chunk.ids(column)
+    chunk.check(column, pc.utf8_length(ids).to_numpy() > 0, "but each fixation needs its image.")
+    return ids
+
+
+def durations(chunk: Chunk, column: str) -> Floats:
+    values = chunk.numbers(column, required=True)
+    chunk.check(column, values >= 0, "but a duration cannot be negative.")
+    return values
+
+
+def optional(chunk: Chunk, column: str | None) -> Floats:
+    return chunk.numbers(column) if column else np.full(len(chunk), np.nan)
+
+
+def image_sizes(chunk: Chunk, width: str | None, height: str | None) -> Floats:
+    sizes = np.stack([optional(chunk, width), optional(chunk, height)], axis=1)
+    for column, side in zip((width, height), sizes.T, strict=True):
+        if column:
+            chunk.check(column, ~((side < 1) | (side > MAX_IMAGE_PX)), f"not 1 to {MAX_IMAGE_PX} pixels.")
+    return sizes
+
+
+def mostly_shares(xy: Floats) -> bool:
+    """Whether positions are in 0-1, give or take fixations beside the image, and not in pixels or percent."""
+    return bool((np.abs(xy) > 2).sum() <= np.isfinite(xy).sum() / 2)
+
+
+def fixation_recording(
+    name: str, request: Request, parts: Iterable[Rows], to_shares: Callable[[Floats], Floats] = lambda xy: xy
+) -> Recording:
+    """One `Look` per reading, in the order in which they first appear."""
+    codes, rows = _gather(name, request, parts)
+    xy = to_shares(rows.xy)
+    if lost := int(np.isnan(xy).any(axis=1).sum()):
+        request.note(f"Fixations without a position count as off the image: {lost}.")
+    # Time orders a reading's rows if all of them have one; if not, the file does.
+    timed = np.bincount(codes, np.isnan(rows.start_s)) == 0
+    order = np.lexsort((np.where(timed[codes], rows.start_s, 0), codes))
+    x, y, duration_s, start_s = xy[order, 0], xy[order, 1], rows.duration_s[order], rows.start_s[order]
+    edges = np.append(0, np.bincount(codes).cumsum())
+    first = order[edges[:-1]]
+    if ((np.diff(start_s) == 0) & (np.diff(codes[order]) == 0)).any():
+        request.note(
+            "Some fixations of one reading start together. Are rows doubled, or is `reader_id` missing?"
+        )
+    if np.median(duration_s) > 20:
+        request.note(f"The median fixation lasts {np.median(duration_s):g} s. Is the time unit right?")
+    done = 0
+
+    def looks() -> Iterator[Look]:
+        nonlocal done
+        ids = zip(rows.image_id.take(first).to_pylist(), rows.reader_id.take(first).to_pylist(), strict=True)
+        sizes = np.nan_to_num(rows.size_px[first]).round().astype(int).tolist()
+        for i, (image_id, reader_id) in enumerate(ids):
+            own, (width, height), done = slice(edges[i], edges[i + 1]), sizes[i], i + 1
+            starts, size = start_s[own] if timed[i] else None, (width, height) if width and height else None
+            yield Look(image_id, x[own], y[own], duration_s[own], starts, reader_id or None, size)
+
+    return Recording(name, None, request.notes, looks(), lambda: done / len(first))
+
+
+def _gather(name: str, request: Request, parts: Iterable[Rows]) -> tuple[Ints, Rows]:
+    """All rows, and for each the number of its reading."""
+    held, count = [], 0
+    for part in parts:
+        held.append(part._replace(**{f: getattr(part, f).dictionary_encode() for f in Rows._fields[:3]}))
+        if (count := count + len(part.xy)) > MAX_FIXATIONS:
+            raise request.error(f"it holds over {MAX_FIXATIONS:,} fixations. Split it by reader or image.")
+    if not count:
+        raise request.error(f"it is empty: a file of {name}, but with no fixations.")
+    columns = list(zip(*held, strict=True))
+    ids = [pa.chunked_array(column).unify_dictionaries().combine_chunks() for column in columns[:3]]
+    codes = np.zeros(count, np.int64)
+    for column in ids:
+        pairs = codes * len(column.dictionary) + column.indices.to_numpy()
+        codes = pa.array(pairs).dictionary_encode().indices.to_numpy().astype(np.int64)
+    return codes, Rows(*ids, *map(np.concatenate, columns[3:]))
+
+
+def is_plain(table: Table) -> bool:
+    return bool(table.find(f"duration{UNIT_SUFFIX}") and table.find("image_id", "x", "y"))
+
+
+def read_plain(request: Request, table: Table) -> Recording:
+    if table.has("x_px") and not table.has("x"):
+        raise request.error("fixations need `x` and `y` in 0-1 of the image, not pixels. Divide by its size.")
+    image, x, y = table.need("image_id"), table.need("x"), table.need("y")
+    duration, start = table.need("duration_s", f"duration{UNIT_SUFFIX}"), table.find(f"start{UNIT_SUFFIX}")
+    reader, trial = table.find("reader_id"), table.find("reading_id")
+    width, height = table.find("width_px"), table.find("height_px")
+    duration_unit, start_unit = request.per_second(duration), request.per_second(start) if start else 1
+
+    def to_shares(xy: Floats) -> Floats:
+        if not mostly_shares(xy):
+            raise request.error(
+                f"`x` and `y` reach {np.nanmax(np.abs(xy)):g}, like pixels or percent, but must be 0-1 of the "
+                "image. Divide them by its width and height."
+            )
+        return xy
+
+    parts = (
+        Rows(
+            image_ids(chunk, image),
+            chunk.ids(reader),
+            chunk.ids(trial),
+            chunk.points(x, y)[:, 0],
+            durations(chunk, duration) / duration_unit,
+            optional(chunk, start) / start_unit,
+            image_sizes(chunk, width, height),
+        )
+        for chunk in table.chunks([image, reader, trial, x, y, duration, start, width, height])
+    )
+    return fixation_recording("plain fixations", request, parts, to_shares)
+
+
+def is_report(table: Table) -> bool:
+    return bool(table.find("current_fix_(x|y|duration)"))
+
+
+def read_report(request: Request, table: Table) -> Recording:
+    """Data Viewer writes screen pixels and milliseconds. GazeMedSeg keeps its names for 0-1 of the image."""
+    x, y, duration = (table.need(f"CURRENT_FIX_{name}") for name in ("X", "Y", "DURATION"))
+    start, reader = table.find("current_fix_start"), table.find("reader_id", "recording_session_label")
+    image = table.find("image_id", "image", "(image|img|picture|pic|stimulus|stim)_?(name|file|filename)?")
+    trial = table.find("trial_index", "trial_label")
+    width, height = table.find("image_width"), table.find("image_height")
+    if not image:
+        request.note("No column is called `image_id` or `image`, so readings are named after file and trial.")
+
+    def names(chunk: Chunk) -> pa.Array:
+        if image:
+            return image_ids(chunk, image)
+        return pc.binary_join_element_wise(table.text.stem, chunk.ids(trial), "-" if trial else "")
+
+    def to_shares(xy: Floats) -> Floats:
+        if mostly_shares(xy):
+            return xy
+        if width:
+            raise request.error(
+                "positions are pixels, but it is unclear whether of the screen or of the image. Divide them "
+                "into 0-1 of the image, or remove IMAGE_WIDTH and IMAGE_HEIGHT if images filled the screen."
+            )
+        request.note("The report does not say where images lay, so each is taken to fill the screen.")
+        return xy / np.array(request.geometry().size_px)
+
+    parts = (
+        Rows(
+            names(chunk),
+            chunk.ids(reader),
+            chunk.ids(trial),
+            chunk.points(x, y)[:, 0],
+            durations(chunk, duration) / 1e3,
+            optional(chunk, start) / 1e3,
+            image_sizes(chunk, width, height),
+        )
+        for chunk in table.chunks([image, reader, trial, x, y, duration, start, width, height])
+    )
+    return fixation_recording("EyeLink fixation report", request, parts, to_shares)

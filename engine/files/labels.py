@@ -1,0 +1,35 @@
+"""Tables of reference labels: `image_id,label`."""
+
+from pathlib import Path
+
+from engine.files.table import first_table
+from engine.files.text import Text
+
+MAX_LABELS = 10_000_000
+
+
+def read_labels(path: Path) -> dict[str, int]:
+    """0 or 1 by `image_id`. An image whose label is empty is left out."""
+    text = Text(Path(path))
+    table = first_table(text, lambda table: table.has("image_id", "label"))
+    if table is None:
+        raise text.error(
+            "found no header with the columns `image_id` and `label`. Add it, and save as UTF-8."
+        )
+    labels: dict[str, int] = {}
+    for chunk in table.chunks(["image_id", "label"]):
+        chunk = chunk.where(~chunk.matches("label", "|na|n/a|nan"))
+        positive = chunk.matches("label", "1([.,]0*)?|true")
+        chunk.check("label", positive | chunk.matches("label", "0([.,]0*)?|false"), "but must be 0 or 1.")
+        for image_id, label, line in zip(
+            chunk.ids("image_id").to_pylist(), positive, chunk.lines, strict=True
+        ):
+            if not image_id:
+                raise text.error("this label has no `image_id`. Fill it in or delete the row.", line)
+            if labels.setdefault(image_id, int(label)) != label:
+                raise text.error("an earlier row gives this image the other label. Keep one of them.", line)
+        if len(labels) > MAX_LABELS:
+            raise text.error(f"it holds over {MAX_LABELS:,} labels. Keep those of the study's images.")
+    if not labels:
+        raise text.error("it has a header but no labels.")
+    return labels

@@ -1,0 +1,129 @@
+"""What all sample formats share: cutting gaze into readings, and checking its units."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from engine import events
+from engine.arrays import Floats
+from engine.files.recording import Recording, Request
+from engine.files.text import Text
+from engine.messages import Event, Gaze
+from engine.screen import Screen
+
+CHUNK_SAMPLES = 65_536
+DISORDER_S = 0.25  # a step back in time that is longer than this is a new clock
+RESTART_GAP_S = 1.0  # put between stimuli whose times restart, so that no fixation spans both
+
+
+class Shown(NamedTuple):
+    """What was on the screen. Each change starts a new reading."""
+
+    image_id: str = ""  # empty between images
+    reader_id: str = ""
+    rect_px: tuple[float, ...] | None = None  # the whole screen by default
+    size_px: tuple[float, ...] | None = None  # as large as it was shown by default
+    trial: object = None  # tells two looks at one image apart
+
+
+class Piece(NamedTuple):
+    """One or more consecutive samples, during which nothing changed."""
+
+    t_s: Floats
+    eyes_px: Floats  # (n, eyes, 2)
+    shown: Shown
+    target_px: tuple[float, float] | None = None
+
+
+def sample_recording(
+    name: str, request: Request, text: Text, screen: Screen, pieces: Callable[[], Iterator[Piece]]
+) -> Recording:
+    """`pieces` is called twice: first to see, as early as it can, whether the file names any image."""
+    whole_file = None
+    for piece in pieces():
+        whole_file = not piece.shown.image_id
+        if not whole_file:
+            break
+    if whole_file is None:
+        raise request.error(f"it is empty: a file of {name}, but with no gaze samples.")
+    source = pieces()
+    if whole_file:
+        request.note("It names no image, so it is one reading of the whole screen.")
+        source = (p._replace(shown=Shown(text.stem, p.shown.reader_id)) for p in source)
+    return Recording(name, screen, request.notes, cut(request, screen, source), lambda: text.share_read)
+
+
+def cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[Gaze | Event]:
+    """Gaze, with the events that a viewer would have sent."""
+    shown, target, rate_checked = None, None, False
+    shift_s, start_s, end_s = 0.0, -np.inf, -np.inf
+    for piece in pieces:
+        if not rate_checked and len(piece.t_s) >= 10:
+            _check_rate(request, piece.t_s)
+            rate_checked = True
+        t_s = piece.t_s + shift_s
+        changed = piece.shown != shown
+        if changed and t_s[0] < max(end_s - DISORDER_S, (start_s + end_s) / 2):
+            request.note("Time restarts between stimuli; later ones are shifted to follow the earlier.")
+            shift_s = end_s + RESTART_GAP_S - piece.t_s[0]
+            t_s = piece.t_s + shift_s
+        first_s = _edge(t_s[:16], np.min)
+        if target and (changed or piece.target_px != target):
+            yield Event.of(end_s, "target_off")
+        if changed:
+            if shown and shown.image_id:
+                yield Event.of(end_s, "image_off")
+            start_s = max(first_s, end_s)
+            if piece.shown.image_id:
+                yield image_on(request, screen, start_s, piece.shown)
+        if piece.target_px and (changed or piece.target_px != target):
+            yield Event.of(max(first_s, end_s), "target_on", x_px=piece.target_px[0], y_px=piece.target_px[1])
+        shown, target = piece.shown, piece.target_px
+        yield from gaze(t_s, piece.eyes_px)
+        last_s = just_after(_edge(t_s[:-17:-1], np.max))
+        end_s = max(last_s, end_s) if end_s - last_s < DISORDER_S else last_s
+    if target:
+        yield Event.of(end_s, "target_off")
+    if shown and shown.image_id:
+        yield Event.of(end_s, "image_off")
+
+
+def gaze(t_s: Floats, eyes_px: Floats) -> Iterator[Gaze]:
+    for i in range(0, len(t_s), CHUNK_SAMPLES):
+        eyes = np.array(eyes_px[i : i + CHUNK_SAMPLES], np.float64, order="C")
+        eyes[np.isnan(eyes[..., 0]) | np.isnan(eyes[..., 1])] = np.nan
+        yield Gaze(np.array(t_s[i : i + CHUNK_SAMPLES], np.float64), eyes)
+
+
+def just_after(t_s: float) -> float:
+    return max(t_s + 1e-6, float(np.nextafter(t_s, np.inf)))
+
+
+def image_on(request: Request, screen: Screen, t_s: float, shown: Shown) -> Event:
+    rect_px = [float(side) for side in shown.rect_px or (0, 0, *screen.size_px)]
+    size_px = [round(side) for side in shown.size_px or rect_px[2:]]
+    reader = {"reader_id": shown.reader_id} if shown.reader_id else {}
+    try:
+        event = Event.of(t_s, "image_on", image_id=shown.image_id, size_px=size_px, rect_px=rect_px, **reader)
+        events.parse(event.text)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise request.error(f"the image shown at {t_s:.3f} s has a bad name or size ({error}).") from None
+    return event
+
+
+def _edge(t_s: Floats, extreme: Callable[[Floats], float]) -> float:
+    """The earliest or latest of the outermost samples, which may be out of order."""
+    return float(extreme(t_s[np.abs(t_s - t_s[0]) < DISORDER_S]))
+
+
+def _check_rate(request: Request, t_s: Floats) -> None:
+    """A wrong unit is off by a factor of 1000, which no tracker's rate explains."""
+    steps_s = np.abs(np.diff(t_s))
+    slow, fast = np.median(steps_s), np.quantile(steps_s, 0.99)
+    if slow > 0.3 or fast < 5e-5:
+        raise request.error(
+            f"its samples would be {slow:.3g} s apart, which fits no eye tracker. "
+            "Check the unit of the time column, and --time-unit."
+        )

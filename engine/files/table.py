@@ -1,0 +1,233 @@
+"""Delimited tables as people save them: any separator, decimal commas, title lines and empty rows."""
+
+import csv
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from engine.arrays import Bools, Floats, Ints
+from engine.errors import UserError
+from engine.files.text import Text
+
+SEPARATORS = "\t;,|"
+MAX_ID_CHARS = 512
+_NO_NUMBER = ["", ".", "-", "na", "n/a", "#n/a", "null", "none", "nan", "-nan(ind)"]
+_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"  # 1,234 may be a decimal or a count
+
+
+def key(name: str) -> str:
+    """The form in which column names are compared: `Gaze point X [px]` is `gaze_point_x_px`."""
+    return re.sub(r"[\W_]+", "_", name.casefold().replace("μ", "u")).strip("_")
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator), [])
+    except csv.Error:
+        return []
+
+
+def headers(text: Text) -> Iterator["Table"]:
+    """Each way in which one of the first lines could be the header of a table, in order."""
+    lines = text.head()
+    for number, line in enumerate(lines, 1):
+        for separator in SEPARATORS:
+            if separator in line:
+                names = _cells(line, separator)
+                # Some programs end only the header, or only the rows, with a separator.
+                row = next((_cells(r, separator) for r in lines[number:] if r.strip(" " + SEPARATORS)), names)
+                while len(names) > len(row) and not names[-1].strip():
+                    names.pop()
+                if not "".join(row[len(names) :]).strip():
+                    names += [""] * (len(row) - len(names))
+                yield Table(text, names, separator, number)
+
+
+class Table:
+    """The rows below line `header_line`. Columns go by their `key`."""
+
+    def __init__(self, text: Text, names: list[str], separator: str, header_line: int) -> None:
+        self.text, self.names, self.separator, self.header_line = text, names, separator, header_line
+        self.keys = [key(name) for name in names]
+
+    def has(self, *columns: str) -> bool:
+        return all(column in self.keys for column in columns)
+
+    def find(self, *patterns: str) -> str | None:
+        """The column that matches the earliest possible of these regular expressions."""
+        return next((k for pattern in patterns for k in self.keys if re.fullmatch(pattern, k)), None)
+
+    def need(self, name: str, *patterns: str) -> str:
+        """Like `find`, for a column that users know as `name`."""
+        if column := self.find(key(name), *patterns):
+            return column
+        raise self.text.error(f"the header has no column `{name}`. Add or export it.", self.header_line)
+
+    def name(self, column: str) -> str:
+        return self.names[self.keys.index(column)].strip()
+
+    def chunks(self, columns: Iterable[str | None]) -> Iterator["Chunk"]:
+        """The rows that have something in any of `columns`, a block at a time."""
+        wanted = list(dict.fromkeys(filter(None, columns)))
+        for column in wanted:
+            if self.keys.count(column) > 1:
+                problem = f"two columns are called `{self.name(column)}`. Remove or rename one."
+                raise self.text.error(problem, self.header_line)
+        blocks = self.text.blocks(self.header_line)
+        for line, block in blocks:
+            if '"' in block and block.count('"') % 2:  # a quoted cell with a line break may straddle blocks
+                block += next(blocks, (0, ""))[1]
+            if len(chunk := self._parse(line, block, wanted)):
+                yield chunk
+
+    def _parse(self, line: int, block: str, wanted: list[str]) -> "Chunk":
+        blank: list[int] = []
+        ragged: list[pa.csv.InvalidRow] = []
+
+        def judge(row: pa.csv.InvalidRow) -> str:
+            if row.text.strip(' "\x1a' + SEPARATORS) and not row.text.startswith("#"):
+                ragged.append(row)
+                return "error"
+            blank.append(row.number - 1)
+            return "skip"
+
+        data = block.encode()
+        names = [k if k in wanted else f" {i}" for i, k in enumerate(self.keys)]
+        try:
+            cells = pa.csv.read_csv(
+                pa.BufferReader(data),
+                pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                pa.csv.ParseOptions(
+                    delimiter=self.separator, ignore_empty_lines=False, invalid_row_handler=judge
+                ),
+                pa.csv.ConvertOptions(
+                    column_types=dict.fromkeys(wanted, pa.string()),
+                    include_columns=wanted,
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            if not ragged:
+                raise self.text.error("the rows from here on are not a table.", line) from None
+            raise self.text.error(
+                f"this row has {ragged[0].actual_columns} cells and the header has {len(names)}. Mend or "
+                "delete it; a cell that holds the separator, such as a decimal comma, needs quotes.",
+                line + ragged[0].number - 1,
+            ) from None
+        lines = line + np.delete(np.arange(len(cells) + len(blank)), blank)
+        chunk = Chunk(self, {column: cells[column].combine_chunks() for column in wanted}, lines, block)
+        if all(column.null_count for column in chunk.cells.values()):
+            return chunk.where(_mask(reduce(pc.or_, map(pc.is_valid, chunk.cells.values()))))
+        return chunk
+
+
+def _mask(array: pa.Array) -> Bools:
+    mask: Bools = array.fill_null(False).to_numpy(zero_copy_only=False)
+    return mask
+
+
+class Chunk:
+    """Some rows of a table, still as text."""
+
+    def __init__(self, table: Table, cells: dict[str, pa.Array], lines: Ints, block: str) -> None:
+        self.table, self.cells, self.lines, self._block = table, cells, lines, block
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def where(self, keep: Bools) -> "Chunk":
+        cells = {column: array.filter(pa.array(keep)) for column, array in self.cells.items()}
+        return Chunk(self.table, cells, self.lines[keep], self._block)
+
+    def error(self, column: str, row: int, problem: str) -> UserError:
+        value = self.cells[column][row].as_py()
+        found = repr(value[:24]) if value else "empty"
+        return self.table.text.error(f"`{self.table.name(column)}` is {found}, {problem}", self.lines[row])
+
+    def check(self, column: str, good: Bools, problem: str) -> None:
+        if not good.all():
+            raise self.error(column, int(good.argmin()), problem)
+
+    def matches(self, column: str, pattern: str) -> Bools:
+        """Which cells match as a whole, in any letter case."""
+        cells = self.cells[column].fill_null("")
+        return _mask(pc.match_substring_regex(cells, rf"^\s*(?:{pattern})\s*$", ignore_case=True))
+
+    def ids(self, column: str | None) -> pa.Array:
+        """Text, verbatim but for surrounding spaces; empty where the cell or the column is missing."""
+        if column is None:
+            return pa.repeat("", len(self))
+        cells = pc.utf8_trim_whitespace(self.cells[column].fill_null(""))
+        # The value stays out of these messages: an id may be a patient's name.
+        for bad, problem in (
+            (pc.match_substring(cells, "\ufffd"), "is not UTF-8 text. Save the file as UTF-8."),
+            (pc.match_substring(cells, "\n"), "holds a line break. Look for a stray quote."),
+            (pc.greater(pc.utf8_length(cells), MAX_ID_CHARS), f"has over {MAX_ID_CHARS} characters."),
+        ):
+            if (rows := _mask(bad)).any():
+                raise self.table.text.error(
+                    f"`{self.table.name(column)}` {problem}", self.lines[rows.argmax()]
+                )
+        return cells
+
+    def numbers(self, column: str, required: bool = False) -> Floats:
+        """A writable array, with NaN for cells that hold no finite number unless they are `required` to."""
+        try:
+            parsed = self.cells[column].cast(pa.float64())
+        except pa.ArrowInvalid:
+            parsed = self._spelled_numbers(column)
+        values: Floats = parsed.to_numpy(zero_copy_only=False, writable=True)
+        finite = np.abs(values) < 1e30  # EyeLink and others write the largest float for "missing"
+        if required:
+            self.check(column, finite, "where a number is needed. Fill it in or delete the row.")
+        values[~finite] = np.nan
+        return values
+
+    def points(self, *columns: str) -> Floats:
+        """(n, eyes, 2), from the x and y columns of each eye."""
+        return np.stack([self.numbers(column) for column in columns], axis=1).reshape(len(self), -1, 2)
+
+    def _spelled_numbers(self, column: str) -> pa.Array:
+        cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.cells[column]))
+        cells = pc.if_else(pc.is_in(cells, pa.array(_NO_NUMBER)), None, pc.replace_substring(cells, "−", "-"))
+        if (commas := _mask(pc.match_substring(cells, ","))).any():
+            advice = "Save the file with one decimal mark and no thousands separators."
+            points = _mask(pc.match_substring(cells, "."))
+            self.check(column, ~points, f"in a column that also has commas. {advice}")
+            if not self._has_decimal_commas():
+                self.check(column, ~commas, f"whose comma may mark decimals or thousands. {advice}")
+            cells = pc.replace_substring(cells, ",", ".")
+        try:
+            return cells.cast(pa.float64())
+        except pa.ArrowInvalid:
+            good = pc.match_substring_regex(cells, r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)$")
+            row = int(_mask(pc.invert(good)).argmax())
+            raise self.error(column, row, "which is not a number. Correct it or leave it empty.") from None
+
+    def _has_decimal_commas(self) -> bool:
+        edge = '"' if self.table.separator == "," else f'"{self.table.separator} \n'
+        certain = rf"(?:^|[{edge}])(?!{_THOUSANDS}(?:[{edge}]|$))[-+]?\d+,\d+(?:[{edge}]|$)"
+        return re.search(certain, self._block) is not None
+
+
+def runs(n: int, *columns: pa.Array | Floats) -> Iterator[slice]:
+    """The stretches of `n` rows over which no column changes. NaN equals NaN."""
+    changes = np.zeros(max(n - 1, 0), bool)
+    for column in columns:
+        if isinstance(column, np.ndarray):
+            changes |= (column[1:] != column[:-1]) & ~(np.isnan(column[1:]) & np.isnan(column[:-1]))
+        elif n:
+            changes |= _mask(pc.not_equal(column[1:], column[:-1]))
+    return (slice(a, b) for a, b in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), n]) if a < b)
+
+
+def first_table(text: Text, accepts: Callable[[Table], object]) -> Table | None:
+    return next(filter(accepts, headers(text)), None)
