@@ -1,0 +1,1 @@
+"""Writers of a study in other programs' formats."""

@@ -1,0 +1,195 @@
+"""Accuracy, precision and data loss while the reader looks at known targets."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+import numpy as np
+
+from engine import events
+from engine.arrays import Floats
+from engine.messages import Event, Gaze, Row, Tick
+from engine.node import Columns, Node, Run
+from engine.screen import Screen
+
+WAIT_S = 0.5  # for the other stream, which may be 250 ms late
+MAX_TARGET_S = 30.0  # ends a target whose `target_off` never comes
+MAX_CHUNKS = 65_536  # bounds the buffer when the clock stands still
+ROUND_GAP_S = 5.0  # targets that are further apart belong to separate validations
+EYES = {1: ("single",), 2: ("left", "right")}
+MEASURES = ("offset_deg", "offset_px", "offset_x_px", "offset_y_px", "rms_s2s_deg", "sd_deg", "data_loss")
+
+
+@dataclass
+class _Target:
+    validation: int
+    at_px: tuple[float, float]
+    start_s: float
+    end_s: float
+
+
+class Validation(Node):
+    """One row per target and eye, and a summary for the operator after each round of targets."""
+
+    takes = (Gaze, Event, Tick)
+    emits = (Row,)
+    tables: ClassVar[dict[str, Columns]] = {
+        "validation": {"session_id": str, "origin": str, "validation": int, "eye": str, "n_samples": int}
+        | dict.fromkeys(("start_s", "end_s", "target_x_px", "target_y_px", *MEASURES), float)
+    }
+
+    settle_s: Annotated[float, msgspec.Meta(ge=0, le=10)] = 0.0  # left out at the start of each target
+    max_offset_deg: Annotated[float, msgspec.Meta(gt=0)] = 1.0  # beyond these two, advise calibrating
+    max_data_loss: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.2
+
+    def start(self, run: Run) -> None:
+        self._run = run
+        self._gaze: deque[Gaze] = deque(maxlen=MAX_CHUNKS)
+        self._targets: deque[_Target] = deque()  # not yet measured
+        self._last: _Target | None = None  # the newest target of the round that is under way
+        self._rounds = 0
+        self._untold: list[dict[str, Any]] = []
+
+    def process(self, message: Gaze | Event | Tick) -> list[Row]:
+        if isinstance(message, Event):
+            self._hear(message)
+            return []
+        if isinstance(message, Tick):
+            return self._advance(message.t_s)
+        if not len(message.t_s):
+            return []
+        # The chunk before this one goes only now, so events may follow the whole chunk that they lie in.
+        first_s = message.t_s[0]
+        keep_s = min(first_s - WAIT_S, self._targets[0].start_s) if self._targets else first_s - WAIT_S
+        while self._gaze and not keep_s <= self._gaze[0].t_s[-1] <= first_s + WAIT_S:
+            self._gaze.popleft()
+        self._gaze.append(message)
+        return self._advance(message.t_s[-1] - WAIT_S)
+
+    def finish(self) -> list[Row]:
+        if (
+            self._targets
+            and self._gaze
+            and self._targets[-1].end_s == self._targets[-1].start_s + MAX_TARGET_S
+        ):
+            self._end(math.nextafter(self._gaze[-1].t_s[-1], math.inf))
+        return self._advance(math.inf)
+
+    def _hear(self, message: Event) -> None:
+        try:
+            event = events.parse(message.text)
+        except msgspec.DecodeError:
+            return  # the readings node reports it
+        t_s = message.t_s
+        if isinstance(event, events.TargetOn | events.TargetOff | events.ImageOn):
+            self._end(t_s)
+        if isinstance(event, events.TargetOn):
+            if self._last is None or t_s > self._last.end_s + ROUND_GAP_S:
+                self._rounds += 1
+            self._last = _Target(self._rounds, (event.x_px, event.y_px), t_s, t_s + MAX_TARGET_S)
+            self._targets.append(self._last)
+        elif isinstance(event, events.ImageOn):
+            self._last = None
+
+    def _end(self, t_s: float) -> None:
+        if self._targets:
+            target = self._targets[-1]
+            target.end_s = max(target.start_s, min(target.end_s, t_s))
+
+    def _advance(self, complete_s: float) -> list[Row]:
+        """All gaze and events before `complete_s` have arrived."""
+        rows = []
+        while self._targets and self._targets[0].end_s <= complete_s:
+            target = self._targets.popleft()
+            if self._untold and self._untold[0]["validation"] != target.validation:
+                self._tell()
+            measured = list(self._measure(target))
+            self._untold += measured
+            rows += [Row("validation", values) for values in measured]
+        over = self._last is None or self._last.end_s + ROUND_GAP_S < complete_s
+        if self._untold and over and not self._targets:
+            self._tell()
+        return rows
+
+    def _measure(self, target: _Target) -> Iterator[dict[str, Any]]:
+        start_s, end_s = target.start_s + self.settle_s, target.end_s
+        if end_s <= start_s:
+            return
+        eyes = max((gaze.eyes_px.shape[1] for gaze in self._gaze), default=1)
+        chunks = [gaze for gaze in self._gaze if gaze.eyes_px.shape[1] == eyes]
+        t_s = np.concatenate([[], *(gaze.t_s for gaze in chunks)])
+        eyes_px = np.concatenate([np.empty((0, eyes, 2)), *(gaze.eyes_px for gaze in chunks)])
+        t_s, order = np.unique(t_s, return_index=True)
+        shown = (start_s <= t_s) & (t_s < end_s)
+        for eye, name in enumerate(EYES[eyes]):
+            gaze_px = eyes_px[order[shown], eye]
+            yield {
+                "session_id": self._run.session_id,
+                "origin": self._run.origin,
+                "validation": target.validation,
+                "eye": name,
+                "n_samples": len(gaze_px),
+                "start_s": start_s,
+                "end_s": end_s,
+                "target_x_px": target.at_px[0],
+                "target_y_px": target.at_px[1],
+            } | measure(t_s[shown], gaze_px, target.at_px, (start_s, end_s), self._run.screen)
+
+    def _tell(self) -> None:
+        rows, self._untold = self._untold, []
+        parts, poor = [], False
+        for eye in dict.fromkeys(row["eye"] for row in rows):
+            own = [row for row in rows if row["eye"] == eye]
+            offset, rms, loss = (_mean(own, key) for key in ("offset_deg", "rms_s2s_deg", "data_loss"))
+            if math.isnan(offset):  # an eye that is not tracked does no harm
+                parts.append(f"{eye} eye not seen")
+                continue
+            worst = max(row["offset_deg"] or 0 for row in own)
+            parts.append(
+                f"{eye} eye off by {offset:.2f}° (worst target {worst:.2f}°), RMS {rms:.2f}°, {loss:.0%} lost"
+            )
+            poor |= offset > self.max_offset_deg or loss > self.max_data_loss
+        poor |= all(row["offset_deg"] is None for row in rows)
+        count = len({row["start_s"] for row in rows})
+        self._run.notify(
+            f"Validation on {count} {'simulated ' * (self._run.origin == 'simulated')}target{'s' * (count > 1)}: "
+            f"{'; '.join(parts)}.{' Calibrate the tracker again.' * poor}"
+        )
+
+
+def _mean(rows: list[dict[str, Any]], key: str) -> float:
+    return fmean([row[key] for row in rows if row[key] is not None] or [math.nan])
+
+
+def measure(
+    t_s: Floats, gaze_px: Floats, target_px: tuple[float, float], span_s: tuple[float, float], screen: Screen
+) -> dict[str, float | None]:
+    """The MEASURES of one eye's samples, of shape (n, 2), at rising times; None where there are too few."""
+    result: dict[str, float | None] = dict.fromkeys(MEASURES) | {"data_loss": 1.0}
+    valid = np.isfinite(gaze_px).all(axis=1)
+    if not valid.any():
+        return result
+    points = gaze_px[valid]
+    median = np.median(points, axis=0)  # the saccade to the target hardly moves it
+    x_px, y_px = (median - target_px).tolist()
+    result |= {"offset_px": math.hypot(x_px, y_px), "offset_x_px": x_px, "offset_y_px": y_px}
+    result["offset_deg"] = float(screen.angle_deg(median, np.array(target_px)))
+    if len(t_s) < 2:
+        return result
+    # Some trackers leave samples out instead of marking them. A step of under two intervals is jitter.
+    steps = np.diff(t_s, prepend=span_s[0], append=span_s[1]) / np.median(np.diff(t_s))
+    missing = np.where(steps > 1.75, np.rint(steps) - 1, 0)
+    result["data_loss"] = float(1 - valid.sum() / (len(t_s) + missing.sum()))
+    pairs = np.flatnonzero(valid[:-1] & valid[1:] & (missing[1:-1] == 0))
+    if len(pairs):
+        result["rms_s2s_deg"] = _rms(screen.angle_deg(gaze_px[pairs], gaze_px[pairs + 1]))
+        result["sd_deg"] = _rms(screen.angle_deg(points, points.mean(axis=0)))
+    return result
+
+
+def _rms(values: Floats) -> float:
+    return float(np.sqrt(np.mean(values**2)))
