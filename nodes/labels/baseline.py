@@ -1,0 +1,96 @@
+"""How a reader usually reads, so that a slow reader does not make every image look abnormal."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+import msgspec
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+CUES = ("asymmetry_s", "peak_dwell_s", "time_spent_s")  # used as logarithms, so the time unit cancels
+NEEDED = ("origin", "reader_id", "flags", "centre_x", *CUES)  # the columns that baselines are built from
+NOT_REAL = ("simulated", "mouse")
+
+# A spread cannot be estimated from two readings, so it starts as a typical one, worth a few readings.
+TYPICAL_SDS = (0.8, 0.5, 0.5)
+TYPICAL_WEIGHT = 5
+
+Key = tuple[str, str | None]  # kind of gaze, reader id
+Variance = Annotated[float, msgspec.Meta(ge=0)]
+
+
+def kind_of(origin: str) -> str:
+    """Readings of different kinds never share a baseline."""
+    return origin if origin in NOT_REAL else "real"
+
+
+class Baseline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Running moments of one reader's clean readings."""
+
+    kind: str
+    reader_id: str | None
+    n: Annotated[int, msgspec.Meta(ge=0, le=10**12)] = 0
+    centre_x: Annotated[float, msgspec.Meta(ge=-1, le=2)] = 0.5
+    means: tuple[float, float, float] = (0.0, 0.0, 0.0)  # of the logarithms of CUES
+    variances: tuple[Variance, Variance, Variance] = (0.0, 0.0, 0.0)
+
+    @property
+    def midline_x(self) -> float:
+        """Where this reader's gaze balances. It absorbs a calibration offset and off-centre anatomy."""
+        return 0.5 + (self.centre_x - 0.5) * self.n / (self.n + TYPICAL_WEIGHT)
+
+    def plus(self, row: Mapping[str, Any]) -> Self:
+        share = 1 / (self.n + 1)
+        means, variances = [], []
+        for cue, mean, variance in zip(CUES, self.means, self.variances, strict=True):
+            step = math.log(row[cue]) - mean
+            means.append(mean + share * step)
+            variances.append((1 - share) * (variance + share * step**2))
+        centre_x = self.centre_x + share * (row["centre_x"] - self.centre_x)
+        return msgspec.structs.replace(
+            self, n=self.n + 1, centre_x=centre_x, means=tuple(means), variances=tuple(variances)
+        )
+
+    def standardise(self, row: Mapping[str, Any]) -> list[float]:
+        """z-scores of CUES, drawn towards 0 while the baseline rests on few readings."""
+        trust, own = self.n / (self.n + 1), self.n / (self.n + TYPICAL_WEIGHT)
+        return [
+            trust * (math.log(row[cue]) - mean) / math.sqrt(own * variance + (1 - own) * typical**2)
+            for cue, mean, variance, typical in zip(
+                CUES, self.means, self.variances, TYPICAL_SDS, strict=True
+            )
+        ]
+
+
+def clean(readings: "pa.Table") -> "pa.Table":
+    """The readings that have dwell and no flags, with a `kind` column."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    flagged = pc.fill_null(pc.list_value_length(readings["flags"]), 0)
+    readings = readings.filter(pc.and_(pc.equal(flagged, 0), pc.is_valid(readings["asymmetry_s"])))
+    origin = readings["origin"]
+    return readings.append_column("kind", pc.if_else(pc.is_in(origin, pa.array(NOT_REAL)), origin, "real"))
+
+
+def baselines(readings: "pa.Table") -> list[Baseline]:
+    """One baseline per reader of `clean` readings."""
+    import pyarrow.compute as pc
+
+    for cue in CUES:
+        readings = readings.append_column(f"log_{cue}", pc.ln(readings[cue]))
+    moments = [(f"log_{cue}", moment) for cue in CUES for moment in ("mean", "variance")]
+    groups = readings.group_by(["kind", "reader_id"], use_threads=False)
+    return [
+        Baseline(
+            group["kind"],
+            group["reader_id"],
+            group["count_all"],
+            group["centre_x_mean"],
+            tuple(group[f"log_{cue}_mean"] for cue in CUES),
+            tuple(group[f"log_{cue}_variance"] for cue in CUES),
+        )
+        for group in groups.aggregate([([], "count_all"), ("centre_x", "mean"), *moments]).to_pylist()
+    ]

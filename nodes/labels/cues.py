@@ -1,0 +1,67 @@
+"""What the gaze gives away about a finding: it is lopsided, and it piles up in one place.
+
+A reader who finds nothing looks about equally at both sides of the body. Positions are 0-1 of the image.
+"""
+
+import math
+
+import numpy as np
+
+from engine.arrays import Floats, Records
+from engine.node import Columns
+from nodes.jit import kernel
+
+# In the order in which `measure` returns them.
+COLUMNS: Columns = {"centre_x": float, "asymmetry_s": float, "peak_dwell_s": float}
+SUSPECT_COLUMNS: Columns = dict.fromkeys(("suspect_x", "suspect_y", "suspect_area", "suspect_share"), float)
+
+COARSE, FINE = 0.085, 0.04  # Gaussian widths: about those of a lung zone and of a small lesion
+FLOOR_SHARE = 0.02  # of the reading's time; keeps the logarithm of a perfectly even reading finite
+REGION_LEVEL = 0.25  # of the peak dwell: where the suspected region ends
+CELLS = 25  # per side of the maps, whatever the dwell node's grid is
+
+
+@kernel
+def measure(fixations: Records, midline_x: float) -> tuple[float, ...]:
+    """The values of `COLUMNS` and then of `SUSPECT_COLUMNS`, for a reading that has dwell.
+
+    The asymmetry is the energy of the smoothed dwell less its mirror image about `midline_x`, scaled so
+    that a reading spent on one spot far from the midline scores its whole duration.
+    """
+    lopsided, near, dwell = np.zeros((CELLS, CELLS)), np.zeros((CELLS, CELLS)), np.zeros((CELLS, CELLS))
+    total_s = moment = 0.0
+    for fixation in fixations:
+        if fixation["on_image"]:
+            x, y, duration_s = fixation["x"], fixation["y"], fixation["duration_s"]
+            total_s, moment = total_s + duration_s, moment + x * duration_s
+            dwell[min(int(y * CELLS), CELLS - 1), min(int(x * CELLS), CELLS - 1)] += duration_s
+            own, mirrored, down = _bell(x, COARSE), _bell(2 * midline_x - x, COARSE), _bell(y, COARSE)
+            fine_across, fine_down = _bell(x, FINE), _bell(y, FINE)
+            for row in range(CELLS):
+                coarse_s, fine_s = duration_s * down[row], duration_s * fine_down[row]
+                for column in range(CELLS):
+                    lopsided[row, column] += coarse_s * (own[column] - mirrored[column])
+                    near[row, column] += fine_s * fine_across[column]
+    energy = peak_s = peak_x = peak_y = area = inside_s = 0.0
+    for row in range(CELLS):
+        for column in range(CELLS):
+            energy += lopsided[row, column] ** 2
+            if near[row, column] > peak_s:
+                peak_s, peak_x, peak_y = near[row, column], (column + 0.5) / CELLS, (row + 0.5) / CELLS
+    for row in range(CELLS):
+        for column in range(CELLS):
+            if near[row, column] >= REGION_LEVEL * peak_s:
+                area, inside_s = area + 1, inside_s + dwell[row, column]
+    asymmetry_s = energy / (2 * math.pi * (COARSE * CELLS) ** 2) / total_s + FLOOR_SHARE * total_s
+    return moment / total_s, asymmetry_s, peak_s, peak_x, peak_y, area / CELLS**2, inside_s / total_s
+
+
+@kernel
+def _bell(centre: float, width: float) -> Floats:
+    """A Gaussian of height 1 at the cell centres, by a recurrence that needs three exponentials."""
+    z, step = (0.5 / CELLS - centre) / width, 1 / CELLS / width
+    value, ratio, decay = math.exp(-z * z / 2), math.exp(-z * step - step * step / 2), math.exp(-step * step)
+    values = np.zeros((CELLS,))
+    for cell in range(CELLS):
+        values[cell], value, ratio = value, value * ratio, ratio * decay
+    return values

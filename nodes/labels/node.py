@@ -1,0 +1,104 @@
+"""The weak label of each reading, the moment it is finished."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+import numpy as np
+
+from engine.messages import FIXATION, Reading
+from engine.node import Columns, Node, Run
+from nodes.dwell import Dwell
+from nodes.features import Features
+from nodes.labels import cues
+from nodes.labels.baseline import NEEDED, Baseline, Key, baselines, clean, kind_of
+from nodes.labels.model import PREVALENCE, Asymmetry, GazeWs, Model, Share, label_free, load
+
+COLUMNS: Columns = {
+    "p_abnormal": float,
+    "weak_label": int,
+    "abstain_reason": str,
+    "label_threshold": float,
+    **cues.COLUMNS,
+    **cues.SUSPECT_COLUMNS,
+}
+
+
+class Gathered(msgspec.Struct):
+    model: Model
+    earlier: list[Baseline]  # from the study's earlier sessions
+
+
+class Label(Node):
+    takes = (Reading,)
+    emits = (Reading,)
+    columns: ClassVar[Columns] = COLUMNS
+
+    model: str | None = None  # a file from `engine fit labels`
+    min_confidence: Annotated[float, msgspec.Meta(ge=0.5, le=1)] = 0.5  # of p_abnormal or its complement
+    min_readings: Annotated[int, msgspec.Meta(ge=1)] = 3  # earlier ones of a reader, before a first label
+    # Used without a model file:
+    prevalence: Share = PREVALENCE
+    symmetric: bool = True  # the left and right of a normal image look alike
+
+    def gather(self, run: Run) -> object:
+        settings = run.upstream(Features).settings(run.upstream(Dwell))
+        model = (
+            load(Path(self.model), settings) if self.model else label_free(self.prevalence, self.symmetric)
+        )
+        if model.kind not in ("real", kind_of(run.origin)):
+            run.notify(f"The label model was fitted on {model.kind} gaze. Fit one on real readings instead.")
+        return msgspec.to_builtins(Gathered(model, _earlier(run.study)))
+
+    def start(self, run: Run) -> None:
+        gathered = msgspec.convert(run.gathered, Gathered)
+        self._model = gathered.model
+        self._own = {(each.kind, each.reader_id): each for each in gathered.earlier}
+        self._fitted: dict[Key, Baseline] = {}
+        self._typical: dict[str, Baseline] = {}
+        if isinstance(self._model, Asymmetry):
+            self._fitted = {(each.kind, each.reader_id): each for each in self._model.readers}
+            self._typical = {self._model.typical.kind: self._model.typical} if self._model.typical else {}
+        cues.measure(np.empty(0, FIXATION), 0.5)
+
+    def process(self, message: Reading) -> Iterator[Reading]:
+        columns = dict.fromkeys(COLUMNS) | self._judge(message)
+        yield message.with_columns(**columns | {"label_threshold": self._model.threshold})
+
+    def _judge(self, reading: Reading) -> dict[str, Any]:
+        row = reading.row
+        flagged = "flagged: " + ", ".join(row["flags"]) if row["flags"] else None
+        if not row["time_spent_s"] > 0:
+            return {"abstain_reason": flagged or "no dwell"}
+
+        key = kind_of(row["origin"]), row["reader_id"]
+        own = self._own.get(key) or Baseline(*key)
+        known = own, self._fitted.get(key, own), self._typical.get(key[0], own)
+        baseline = max(known, key=lambda each: each.n)
+        values = cues.measure(reading.fixations, baseline.midline_x)
+        found: dict[str, Any] = dict(zip(cues.COLUMNS, values, strict=False))
+        row = row | found
+        if not flagged:
+            self._own[key] = own.plus(row)
+
+        earlier = self.min_readings if isinstance(self._model, GazeWs) else baseline.n
+        p = self._model.p_abnormal(row, baseline) if earlier else None
+        label, reason = None, flagged
+        if p is None or earlier < self.min_readings:
+            reason = reason or f"warming up: {earlier} of {self.min_readings} earlier readings by this reader"
+        elif max(p, 1 - p) < self.min_confidence:
+            reason = reason or "uncertain"
+        elif not flagged:
+            label = int(p >= self._model.threshold)
+        if 1 in (label, row["reader_label"]):
+            found.update(zip(cues.SUSPECT_COLUMNS, values[len(cues.COLUMNS) :], strict=True))
+        return found | {"p_abnormal": p, "weak_label": label, "abstain_reason": reason}
+
+
+def _earlier(study: Path) -> list[Baseline]:
+    if not any(study.glob("readings/**/*.parquet")):
+        return []  # a new study starts without waiting for pyarrow
+    from engine.study import read_table
+
+    return baselines(clean(read_table(study, "readings", list(NEEDED))))
