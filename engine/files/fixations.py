@@ -1,6 +1,7 @@
 """Tables with one row per fixation: the project's own, and EyeLink Data Viewer's fixation report."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from engine.arrays import Floats, Ints
-from engine.files.recording import UNIT_SUFFIX, Recording, Request
+from engine.files.recording import UNIT_SUFFIX, Recording, Request, origin_of
+from engine.files.samples import FILLS_SCREEN
 from engine.files.table import Chunk, Table
 from engine.messages import Look
 
@@ -26,6 +28,7 @@ class Rows(NamedTuple):
     duration_s: Floats
     start_s: Floats  # NaN where unknown
     size_px: Floats  # (n, 2); NaN where unknown
+    label: Floats | None = None  # the reader's answer; NaN where unknown
 
 
 def image_ids(chunk: Chunk, column: str) -> pa.Array:
@@ -40,12 +43,8 @@ def durations(chunk: Chunk, column: str) -> Floats:
     return values
 
 
-def optional(chunk: Chunk, column: str | None) -> Floats:
-    return chunk.numbers(column) if column else np.full(len(chunk), np.nan)
-
-
 def image_sizes(chunk: Chunk, width: str | None, height: str | None) -> Floats:
-    sizes = np.stack([optional(chunk, width), optional(chunk, height)], axis=1)
+    sizes = np.stack([chunk.optional(width), chunk.optional(height)], axis=1)
     for column, side in zip((width, height), sizes.T, strict=True):
         if column:
             chunk.check(column, ~((side < 1) | (side > MAX_IMAGE_PX)), f"not 1 to {MAX_IMAGE_PX} pixels.")
@@ -64,7 +63,7 @@ def fixation_recording(
     codes, rows = _gather(name, request, parts)
     xy = to_shares(rows.xy)
     if lost := int(np.isnan(xy).any(axis=1).sum()):
-        request.note(f"Fixations without a position count as off the image: {lost}.")
+        request.note(f"Fixations that have no position in view earn no dwell: {lost}.")
     # Time orders a reading's rows if all of them have one; if not, the file does.
     timed = np.bincount(codes, np.isnan(rows.start_s)) == 0
     order = np.lexsort((np.where(timed[codes], rows.start_s, 0), codes))
@@ -83,10 +82,12 @@ def fixation_recording(
         nonlocal done
         ids = zip(rows.image_id.take(first).to_pylist(), rows.reader_id.take(first).to_pylist(), strict=True)
         sizes = np.nan_to_num(rows.size_px[first]).round().astype(int).tolist()
+        labels = [np.nan] * len(first) if rows.label is None else rows.label[first].tolist()
         for i, (image_id, reader_id) in enumerate(ids):
             own, (width, height), done = slice(edges[i], edges[i + 1]), sizes[i], i + 1
             starts, size = start_s[own] if timed[i] else None, (width, height) if width and height else None
-            yield Look(image_id, x[own], y[own], duration_s[own], starts, reader_id or None, size)
+            label = {0: 0, 1: 1}.get(labels[i])
+            yield Look(image_id, x[own], y[own], duration_s[own], starts, reader_id or None, size, label)
 
     return Recording(name, None, request.notes, looks(), lambda: done / len(first))
 
@@ -99,14 +100,14 @@ def _gather(name: str, request: Request, parts: Iterable[Rows]) -> tuple[Ints, R
         if (count := count + len(part.xy)) > MAX_FIXATIONS:
             raise request.error(f"it holds over {MAX_FIXATIONS:,} fixations. Split it by reader or image.")
     if not count:
-        raise request.error(f"it is empty: a file of {name}, but with no fixations.")
+        raise request.error(f"it is empty: it has no fixations (format: {name}).")
     columns = list(zip(*held, strict=True))
     ids = [pa.chunked_array(column).unify_dictionaries().combine_chunks() for column in columns[:3]]
     codes = np.zeros(count, np.int64)
     for column in ids:
         pairs = codes * len(column.dictionary) + column.indices.to_numpy()
         codes = pa.array(pairs).dictionary_encode().indices.to_numpy().astype(np.int64)
-    return codes, Rows(*ids, *map(np.concatenate, columns[3:]))
+    return codes, Rows._make([*ids, *(None if c[0] is None else np.concatenate(c) for c in columns[3:])])
 
 
 def is_plain(table: Table) -> bool:
@@ -130,19 +131,33 @@ def read_plain(request: Request, table: Table) -> Recording:
             )
         return xy
 
-    parts = (
-        Rows(
-            image_ids(chunk, image),
-            chunk.ids(reader),
-            chunk.ids(trial),
-            chunk.points(x, y)[:, 0],
-            durations(chunk, duration) / duration_unit,
-            optional(chunk, start) / start_unit,
-            image_sizes(chunk, width, height),
-        )
-        for chunk in table.chunks([image, reader, trial, x, y, duration, start, width, height])
-    )
-    return fixation_recording("plain fixations", request, parts, to_shares)
+    on_image, label, origin = map(table.find, ("on_image", "reader_label", "origin"))
+    origins: set[str] = set()
+
+    def parts() -> Iterator[Rows]:
+        for chunk in table.chunks(
+            [image, reader, trial, x, y, duration, start, width, height, on_image, label, origin]
+        ):
+            xy = chunk.points(x, y)[:, 0]
+            if on_image:  # gaze outside the viewport has a position on the image, but saw none of it
+                xy[chunk.matches(on_image, "false|0") & ((xy >= 0) & (xy <= 1)).all(axis=1)] = np.nan
+            origins.update(chunk.ids(origin).unique().to_pylist())
+            answers = chunk.optional(label)
+            if label:
+                chunk.check(label, np.isin(answers, (0, 1)) | np.isnan(answers), "but must be 0, 1 or empty.")
+            yield Rows(
+                image_ids(chunk, image),
+                chunk.ids(reader),
+                chunk.ids(trial),
+                xy,
+                durations(chunk, duration) / duration_unit,
+                chunk.optional(start) / start_unit,
+                image_sizes(chunk, width, height),
+                answers,
+            )
+
+    recording = fixation_recording("plain fixations", request, parts(), to_shares)
+    return replace(recording, origin=origin_of(*origins))
 
 
 def is_report(table: Table) -> bool:
@@ -162,7 +177,7 @@ def read_report(request: Request, table: Table) -> Recording:
     def names(chunk: Chunk) -> pa.Array:
         if image:
             return image_ids(chunk, image)
-        return pc.binary_join_element_wise(table.text.stem, chunk.ids(trial), "-" if trial else "")
+        return pc.binary_join_element_wise(request.stem, chunk.ids(trial), "-" if trial else "")
 
     def to_shares(xy: Floats) -> Floats:
         if mostly_shares(xy):
@@ -172,7 +187,7 @@ def read_report(request: Request, table: Table) -> Recording:
                 "positions are pixels, but it is unclear whether of the screen or of the image. Divide them "
                 "into 0-1 of the image, or remove IMAGE_WIDTH and IMAGE_HEIGHT if images filled the screen."
             )
-        request.note("The report does not say where images lay, so each is taken to fill the screen.")
+        request.note(FILLS_SCREEN)
         return xy / np.array(request.geometry().size_px)
 
     parts = (
@@ -182,7 +197,7 @@ def read_report(request: Request, table: Table) -> Recording:
             chunk.ids(trial),
             chunk.points(x, y)[:, 0],
             durations(chunk, duration) / 1e3,
-            optional(chunk, start) / 1e3,
+            chunk.optional(start) / 1e3,
             image_sizes(chunk, width, height),
         )
         for chunk in table.chunks([image, reader, trial, x, y, duration, start, width, height])

@@ -2,20 +2,15 @@
 
 from pathlib import Path
 
-from engine.files.table import first_table
-from engine.files.text import Text
+from engine.files.table import table_with
 
 MAX_LABELS = 10_000_000
 
 
 def read_labels(path: Path) -> dict[str, int]:
     """0 or 1 by `image_id`. An image whose label is empty is left out."""
-    text = Text(Path(path))
-    table = first_table(text, lambda table: table.has("image_id", "label"))
-    if table is None:
-        raise text.error(
-            "found no header with the columns `image_id` and `label`. Add it, and save as UTF-8."
-        )
+    table = table_with(Path(path), "image_id", "label")
+    text = table.text
     labels: dict[str, int] = {}
     for chunk in table.chunks(["image_id", "label"]):
         chunk = chunk.where(~chunk.matches("label", "|na|n/a|nan"))

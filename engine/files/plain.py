@@ -1,48 +1,67 @@
 """The project's own sample table: `t_s,x_px,y_px`, and optionally `image_id` and `reader_id`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from engine.files.recording import UNIT_SUFFIX, Recording, Request
-from engine.files.samples import Piece, Shown, sample_recording
+from engine.arrays import Floats
+from engine.files.recording import UNIT_SUFFIX, Recording, Request, origin_of
+from engine.files.samples import Piece, Shown, is_event, sample_recording, viewer_events
 from engine.files.table import Table, runs
 
 TIME = ("t_s", f"(t|time|timestamp|time_stamp){UNIT_SUFFIX}")
+_BOTH_EYES = ("left_x_px", "left_y_px", "right_x_px", "right_y_px")
 
 
 def is_samples(table: Table) -> bool:
-    return bool(table.find("[xy]_px") or (table.has("x", "y") and table.find(*TIME)))
+    return bool(table.find("(left_)?[xy]_px") or (table.has("x", "y") and table.find(*TIME)))
 
 
 def read_samples(request: Request, table: Table) -> Recording:
-    if not table.find("[xy]_px"):
+    if not table.find("(left_)?[xy]_px"):
         raise request.error(
             "the columns `x` and `y` name no unit or origin. Samples need `x_px` and `y_px`, in screen pixels "
             "from the top left; a table of fixations needs `image_id` and `duration_s`."
         )
-    time, x, y = table.need("t_s", *TIME), table.need("x_px"), table.need("y_px")
-    image, reader = table.find("image_id"), table.find("reader_id")
+    time, points = table.need("t_s", *TIME), list(_BOTH_EYES)
+    if not table.has(*points):
+        points = [table.need("x_px"), table.need("y_px")]
     per_second, screen = request.per_second(time), request.geometry()
+    sent = viewer_events(table, time, "event", per_second) if table.has("event") else []
+    # Events say where each image lay, which the two id columns cannot.
+    image, reader = (None, None) if sent else (table.find("image_id"), table.find("reader_id"))
 
     def pieces() -> Iterator[Piece]:
         in_pixels = False
-        for chunk in table.chunks([time, x, y, image, reader]):
-            t_s, eyes_px = chunk.numbers(time, required=True) / per_second, chunk.points(x, y)
-            if not in_pixels:
-                sizes = np.abs(eyes_px[np.isfinite(eyes_px) & (eyes_px != np.round(eyes_px))])
-                in_pixels = bool((np.abs(eyes_px) > 2).mean() > 0.05)
-                if len(sizes) >= 10 and not in_pixels:
-                    raise request.error(
-                        "`x_px` and `y_px` lie between 0 and 1, like shares of the screen. "
-                        "Multiply them by the screen's width and height in pixels."
-                    )
-            if not image and not reader:
-                yield Piece(t_s, eyes_px, Shown(table.text.stem))
+        for chunk in table.chunks([time, *points, image, reader, "event" if sent else None]):
+            if sent and not len(chunk := chunk.where(~is_event(chunk, "event"))):
                 continue
-            images, readers = chunk.ids(image), chunk.ids(reader)
+            t_s, eyes_px = chunk.numbers(time, required=True) / per_second, chunk.points(*points)
+            in_pixels = in_pixels or _in_pixels(request, eyes_px)
+            if not image and not reader:
+                yield Piece(t_s, eyes_px, Shown("" if sent else request.stem))
+                continue
+            images, readers = chunk.ids(image, request.stem), chunk.ids(reader)
             for run in runs(len(chunk), images, readers):
-                image_id = images[run.start].as_py() if image else table.text.stem
-                yield Piece(t_s[run], eyes_px[run], Shown(image_id, readers[run.start].as_py()))
+                shown = Shown(images[run.start].as_py(), readers[run.start].as_py())
+                yield Piece(t_s[run], eyes_px[run], shown)
 
-    return sample_recording("plain samples", request, table.text, screen, pieces)
+    recording = sample_recording("plain samples", request, screen, pieces, table.text.progress, sent)
+    if table.has("origin"):
+        for chunk in table.chunks(["origin"]):
+            return replace(recording, origin=origin_of(*chunk.cells["origin"].unique().to_pylist()))
+    return recording
+
+
+def _in_pixels(request: Request, eyes_px: Floats) -> bool:
+    """False while there is too little gaze to tell."""
+    sizes = np.abs(eyes_px[np.isfinite(eyes_px) & (eyes_px != 0)])
+    if (sizes > 2).sum() > 0.05 * len(sizes):
+        return True
+    if (sizes % 1 > 0).sum() >= 4:
+        raise request.error(
+            "`x_px` and `y_px` lie between 0 and 1, like shares of the screen. "
+            "Multiply them by the screen's width and height in pixels."
+        )
+    return False

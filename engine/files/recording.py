@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from engine.errors import UserError
-from engine.messages import Event, Gaze, Look
+from engine.messages import Input
 from engine.screen import Screen
 
 TimeUnit = Literal["s", "ms", "us"]
@@ -29,8 +29,14 @@ class Recording:
     format: str
     screen: Screen | None  # None for fixation tables
     notes: list[str]  # what the user should know about how it was read; complete once `messages` is spent
-    messages: Iterator[Gaze | Event | Look]
+    messages: Iterator[Input]
     progress: Callable[[], float]  # 0-1
+    origin: str = "file"
+
+
+def origin_of(*stated: str) -> str:
+    """Exported data that no eye produced stays marked as such."""
+    return next((origin for origin in ("simulated", "mouse") if origin in stated), "file")
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,10 @@ class Request:
     screen: Screen | None = None
     time_unit: TimeUnit | None = None
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def stem(self) -> str:
+        return Path(self.path.name.removesuffix(".gz")).stem
 
     def error(self, problem: str) -> UserError:
         return UserError(f"{self.path}: {problem}")

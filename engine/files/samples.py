@@ -1,20 +1,24 @@
 """What all sample formats share: cutting gaze into readings, and checking its units."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from engine import events
-from engine.arrays import Floats
+from engine.arrays import Bools, Floats
+from engine.export.cells import unescape
 from engine.files.recording import Recording, Request
-from engine.files.text import Text
+from engine.files.table import Chunk, Table
 from engine.messages import Event, Gaze
 from engine.screen import Screen
 
 CHUNK_SAMPLES = 65_536
+MAX_EVENTS = 5_000_000  # a day of dragging images at 60 Hz
 DISORDER_S = 0.25  # a step back in time that is longer than this is a new clock
+FILLS_SCREEN = "It does not say where images lay on the screen, so each is taken to fill it."
 RESTART_GAP_S = 1.0  # put between stimuli whose times restart, so that no fixation spans both
 
 
@@ -38,24 +42,68 @@ class Piece(NamedTuple):
 
 
 def sample_recording(
-    name: str, request: Request, text: Text, screen: Screen, pieces: Callable[[], Iterator[Piece]]
+    name: str,
+    request: Request,
+    screen: Screen,
+    pieces: Callable[[], Iterator[Piece]],
+    progress: Callable[[], float],
+    sent: Sequence[Event] = (),
 ) -> Recording:
-    """`pieces` is called twice: first to see, as early as it can, whether the file names any image."""
-    whole_file = None
+    """Readings come from the viewer events that were `sent`, else from the pieces, else it is all one.
+
+    `pieces` is called twice: first to see, as early as it can, whether the file names any image.
+    """
+    named, empty = any('"image_on"' in event.text for event in sent), True
     for piece in pieces():
-        whole_file = not piece.shown.image_id
-        if not whole_file:
+        empty = False
+        if named := named or bool(piece.shown.image_id):
             break
-    if whole_file is None:
-        raise request.error(f"it is empty: a file of {name}, but with no gaze samples.")
+    if empty:
+        raise request.error(f"it is empty: it has no gaze samples (format: {name}).")
     source = pieces()
-    if whole_file:
+    if not named:
         request.note("It names no image, so it is one reading of the whole screen.")
-        source = (p._replace(shown=Shown(text.stem, p.shown.reader_id)) for p in source)
-    return Recording(name, screen, request.notes, cut(request, screen, source), lambda: text.share_read)
+        source = (p._replace(shown=p.shown._replace(image_id=request.stem)) for p in source)
+    messages = _cut(request, screen, source)
+    return Recording(name, screen, request.notes, _merge(sent, messages) if sent else messages, progress)
 
 
-def cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[Gaze | Event]:
+def is_event(chunk: Chunk, column: str) -> Bools:
+    return chunk.matches(column, r'\{.*"event".*\}')
+
+
+def viewer_events(table: Table, time: str, column: str, per_second: float) -> list[Event]:
+    """The cells of `column` that hold a viewer's JSON, in time order."""
+    sent: list[Event] = []
+    for chunk in table.chunks([time, column]):
+        chunk = chunk.where(is_event(chunk, column))
+        t_s = chunk.numbers(time, required=True) / per_second
+        sent += map(Event, t_s.tolist(), map(unescape, chunk.cells[column].to_pylist()))
+        if len(sent) > MAX_EVENTS:
+            raise table.text.error(f"it holds over {MAX_EVENTS:,} events. Split it.")
+    return sorted(sent, key=lambda event: event.t_s)
+
+
+def _merge(sent: Sequence[Event], messages: Iterator[Gaze | Event]) -> Iterator[Gaze | Event]:
+    """Each event goes just before the first sample that is stamped at or after it."""
+    waiting = deque(sent)
+    for message in messages:
+        if isinstance(message, Event):
+            while waiting and waiting[0].t_s < message.t_s:
+                yield waiting.popleft()
+            yield message
+            continue
+        reached_s, done = np.maximum.accumulate(message.t_s), 0
+        while done < len(reached_s):
+            while waiting and waiting[0].t_s <= reached_s[done]:
+                yield waiting.popleft()
+            stop = int(reached_s.searchsorted(waiting[0].t_s)) if waiting else len(reached_s)
+            yield Gaze(message.t_s[done:stop], message.eyes_px[done:stop])
+            done = stop
+    yield from waiting
+
+
+def _cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[Gaze | Event]:
     """Gaze, with the events that a viewer would have sent."""
     shown, target, rate_checked = None, None, False
     shift_s, start_s, end_s = 0.0, -np.inf, -np.inf
@@ -81,7 +129,7 @@ def cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[G
         if piece.target_px and (changed or piece.target_px != target):
             yield Event.of(max(first_s, end_s), "target_on", x_px=piece.target_px[0], y_px=piece.target_px[1])
         shown, target = piece.shown, piece.target_px
-        yield from gaze(t_s, piece.eyes_px)
+        yield from _gaze(t_s, piece.eyes_px)
         last_s = just_after(_edge(t_s[:-17:-1], np.max))
         end_s = max(last_s, end_s) if end_s - last_s < DISORDER_S else last_s
     if target:
@@ -90,7 +138,7 @@ def cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[G
         yield Event.of(end_s, "image_off")
 
 
-def gaze(t_s: Floats, eyes_px: Floats) -> Iterator[Gaze]:
+def _gaze(t_s: Floats, eyes_px: Floats) -> Iterator[Gaze]:
     for i in range(0, len(t_s), CHUNK_SAMPLES):
         eyes = np.array(eyes_px[i : i + CHUNK_SAMPLES], np.float64, order="C")
         eyes[np.isnan(eyes[..., 0]) | np.isnan(eyes[..., 1])] = np.nan
@@ -125,5 +173,5 @@ def _check_rate(request: Request, t_s: Floats) -> None:
     if slow > 0.3 or fast < 5e-5:
         raise request.error(
             f"its samples would be {slow:.3g} s apart, which fits no eye tracker. "
-            "Check the unit of the time column, and --time-unit."
+            "Check the unit of the time column; --time-unit sets it where neither name nor format does."
         )

@@ -2,9 +2,10 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ import pyarrow.csv
 
 from engine.arrays import Bools, Floats, Ints
 from engine.errors import UserError
+from engine.export.cells import unescape
 from engine.files.text import Text
 
 SEPARATORS = "\t;,|"
@@ -147,6 +149,15 @@ class Chunk:
         cells = {column: array.filter(pa.array(keep)) for column, array in self.cells.items()}
         return Chunk(self.table, cells, self.lines[keep], self._block)
 
+    def holding(self, cells: dict[str, pa.Array]) -> "Chunk":
+        return Chunk(self.table, cells, self.lines, self._block)
+
+    def after(self, earlier: "Chunk | None") -> "Chunk":
+        if earlier is None:
+            return self
+        cells = {column: pa.concat_arrays([earlier.cells[column], own]) for column, own in self.cells.items()}
+        return Chunk(self.table, cells, np.append(earlier.lines, self.lines), self._block)
+
     def error(self, column: str, row: int, problem: str) -> UserError:
         value = self.cells[column][row].as_py()
         found = repr(value[:24]) if value else "empty"
@@ -161,10 +172,10 @@ class Chunk:
         cells = self.cells[column].fill_null("")
         return _mask(pc.match_substring_regex(cells, rf"^\s*(?:{pattern})\s*$", ignore_case=True))
 
-    def ids(self, column: str | None) -> pa.Array:
-        """Text, verbatim but for surrounding spaces; empty where the cell or the column is missing."""
+    def ids(self, column: str | None, absent: str = "") -> pa.Array:
+        """Text, verbatim but for surrounding spaces; `absent` in every row if there is no such column."""
         if column is None:
-            return pa.repeat("", len(self))
+            return pa.repeat(absent, len(self))
         cells = pc.utf8_trim_whitespace(self.cells[column].fill_null(""))
         # The value stays out of these messages: an id may be a patient's name.
         for bad, problem in (
@@ -176,6 +187,8 @@ class Chunk:
                 raise self.table.text.error(
                     f"`{self.table.name(column)}` {problem}", self.lines[rows.argmax()]
                 )
+        if pc.any(pc.match_substring(cells, "'")).as_py():  # how exports keep formulas out of spreadsheets
+            return pa.array(map(unescape, cells.to_pylist()), pa.string())
         return cells
 
     def numbers(self, column: str, required: bool = False) -> Floats:
@@ -191,9 +204,14 @@ class Chunk:
         values[~finite] = np.nan
         return values
 
+    def optional(self, column: str | None) -> Floats:
+        return self.numbers(column) if column else np.full(len(self), np.nan)
+
     def points(self, *columns: str) -> Floats:
         """(n, eyes, 2), from the x and y columns of each eye."""
-        return np.stack([self.numbers(column) for column in columns], axis=1).reshape(len(self), -1, 2)
+        return np.stack([self.numbers(column) for column in columns], axis=1).reshape(
+            -1, len(columns) // 2, 2
+        )
 
     def _spelled_numbers(self, column: str) -> pa.Array:
         cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.cells[column]))
@@ -218,7 +236,7 @@ class Chunk:
         return re.search(certain, self._block) is not None
 
 
-def runs(n: int, *columns: pa.Array | Floats) -> Iterator[slice]:
+def runs(n: int, *columns: pa.Array | Floats | Ints) -> Iterator[slice]:
     """The stretches of `n` rows over which no column changes. NaN equals NaN."""
     changes = np.zeros(max(n - 1, 0), bool)
     for column in columns:
@@ -229,5 +247,9 @@ def runs(n: int, *columns: pa.Array | Floats) -> Iterator[slice]:
     return (slice(a, b) for a, b in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), n]) if a < b)
 
 
-def first_table(text: Text, accepts: Callable[[Table], object]) -> Table | None:
-    return next(filter(accepts, headers(text)), None)
+def table_with(path: Path, *columns: str) -> Table:
+    text = Text(path)
+    for table in headers(text):
+        if table.has(*columns):
+            return table
+    raise text.error(f"found no header with the columns {', '.join(columns)}. Add it, and save as UTF-8.")

@@ -18,11 +18,10 @@ class Text:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.share_read = 0.0
+        self._share_read = 0.0
 
-    @property
-    def stem(self) -> str:
-        return Path(self.path.name.removesuffix(".gz")).stem
+    def progress(self) -> float:
+        return self._share_read
 
     def error(self, problem: str, line: int | None = None) -> UserError:
         return UserError(f"{self.path}{f', line {line}' if line else ''}: {problem}")
@@ -43,7 +42,7 @@ class Text:
                         block += rest
                         if (total := total + len(block)) > MAX_TEXT_CHARS:
                             raise self.error("it holds over 100 GB of text. Split it by recording.")
-                        self.share_read = min(raw.tell() / size, 1.0)
+                        self._share_read = min(raw.tell() / size, 1.0)
                         yield line, block
                         line += block.count("\n")
                 except (gzip.BadGzipFile, EOFError, zlib.error) as error:

@@ -1,0 +1,117 @@
+"""Samples as experiment scripts save them: from Tobii's SDK, old and new, and from ETDQualitizer."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow.compute as pc
+
+from engine.arrays import Bools, Floats
+from engine.files.recording import Recording, Request
+from engine.files.samples import Piece, Shown, sample_recording
+from engine.files.table import Chunk, Table, runs
+
+_EYES = ("left", "right")
+_PAIR = r"^\s*[(\[]?\s*(?P<x>[^,;\s]+)[,;\s]+(?P<y>[^,;\s)\]]+)\s*[)\]]?\s*$"  # Python's "(0.5, 0.25)"
+
+
+def is_old_tobii(table: Table) -> bool:
+    return bool(table.find("[lr]gazepos2dx"))
+
+
+def read_old_tobii(request: Request, table: Table) -> Recording:
+    """The Analytics SDK: validity runs from 0 (good) to 4 (lost), and above 1 the eye is uncertain."""
+    eyes = [eye for eye in "LR" if table.has(f"{eye.lower()}gazepos2dx")]
+    points = [table.need(f"{eye}GazePos2d{axis}") for eye in eyes for axis in "xy"]
+    validities: list[str | None] = [table.need(f"{eye}Validity") for eye in eyes]
+    time = table.need("Time", "timestamp", "reltimestamp")
+    per_second = 1e3 if time == "reltimestamp" else 1e6
+
+    def lost(chunk: Chunk, validity: str) -> Bools:
+        return ~(chunk.numbers(validity) <= 1)
+
+    return _tobii("Tobii Analytics SDK dump", request, table, time, per_second, points, validities, lost)
+
+
+def is_new_tobii(table: Table) -> bool:
+    return bool(table.find("(left|right)_gaze_point_on_display_area(_x)?"))
+
+
+def read_new_tobii(request: Request, table: Table) -> Recording:
+    """The Pro SDK, whose validity is 1 where the old one's was 0. A point is one cell, or two as in Titta."""
+    points, validities = [], []
+    for eye in _EYES:
+        point = f"{eye}_gaze_point_on_display_area"
+        if table.find(f"{point}(_x)?"):
+            points += [point] if table.has(point) else [f"{point}_x", table.need(f"{point}_y")]
+            validities.append(table.find(f"{eye}_gaze_point_valid(ity)?"))
+    time = table.need("system_time_stamp", "device_time_stamp")
+
+    def lost(chunk: Chunk, validity: str) -> Bools:
+        return ~chunk.matches(validity, "1([.,]0*)?|true")
+
+    return _tobii("Tobii Pro SDK dump", request, table, time, 1e6, points, validities, lost)
+
+
+def _tobii(
+    name: str,
+    request: Request,
+    table: Table,
+    time: str,
+    per_second: float,
+    points: list[str],
+    validities: list[str | None],
+    lost: Callable[[Chunk, str], Bools],
+) -> Recording:
+    screen = request.geometry()
+
+    def pieces() -> Iterator[Piece]:
+        for chunk in table.chunks([time, *points, *validities]):
+            shares = np.stack([axis for point in points for axis in _axes(chunk, point)], axis=1)
+            shares = shares.reshape(len(chunk), -1, 2)
+            for eye, validity in enumerate(validities):
+                if validity:
+                    shares[lost(chunk, validity), eye] = np.nan
+            t_s = chunk.numbers(time, required=True) / per_second
+            yield Piece(t_s, to_pixels(request, shares, screen.size_px), Shown())
+
+    return sample_recording(name, request, screen, pieces, table.text.progress)
+
+
+def _axes(chunk: Chunk, column: str) -> list[Floats]:
+    if not column.endswith("area"):
+        return [chunk.numbers(column)]
+    chunk.check(column, chunk.matches(column, f"{_PAIR}|none|nan|"), "not a point such as (0.5, 0.25).")
+    pairs = pc.extract_regex(chunk.cells[column], _PAIR)
+    return [chunk.holding({column: pc.struct_field(pairs, axis)}).numbers(column) for axis in "xy"]
+
+
+def to_pixels(request: Request, shares: Floats, size_px: tuple[int, int]) -> Floats:
+    if (np.abs(shares) > 20).sum() > max(np.isfinite(shares).sum() / 2, 10):
+        raise request.error(
+            "its positions look like pixels, but this format has 0-1 of the screen. Divide them."
+        )
+    return shares * np.array(size_px)
+
+
+def is_validation(table: Table) -> bool:
+    return table.has("target_id", "tar_x", "tar_y")
+
+
+def read_validation(request: Request, table: Table) -> Recording:
+    """ETDQualitizer: milliseconds, and pixels right of and below the screen's centre."""
+    eyes = [eye for eye in _EYES if table.has(f"{eye}_x")] or ["left"]
+    time, points = table.need("timestamp"), [table.need(f"{eye}_{axis}") for eye in eyes for axis in "xy"]
+    screen = request.geometry()
+    centre_px = np.array(screen.size_px) / 2
+
+    def pieces() -> Iterator[Piece]:
+        for chunk in table.chunks([time, *points, "target_id", "tar_x", "tar_y"]):
+            t_s, eyes_px = chunk.numbers(time, required=True) / 1e3, chunk.points(*points) + centre_px
+            targets_px = chunk.points("tar_x", "tar_y")[:, 0] + centre_px
+            targets_px[~(chunk.numbers("target_id") >= 0)] = np.nan
+            for run in runs(len(chunk), *targets_px.T):
+                x_px, y_px = targets_px[run.start].tolist()
+                target_px = None if np.isnan(x_px + y_px) else (x_px, y_px)
+                yield Piece(t_s[run], eyes_px[run], Shown(request.stem), target_px)
+
+    return sample_recording("ETDQualitizer validation", request, screen, pieces, table.text.progress)

@@ -1,0 +1,157 @@
+"""XDF, which LabRecorder saves from LSL: one gaze stream, and the viewer's events if it ran."""
+
+import logging
+import re
+import tempfile
+import warnings
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
+from typing import IO, Any
+
+import numpy as np
+import pyxdf
+
+from engine.arrays import Floats
+from engine.errors import UserError
+from engine.files.recording import Recording, Request
+from engine.files.samples import CHUNK_SAMPLES, Piece, Shown, sample_recording
+from engine.messages import Event
+from engine.screen import Screen
+from nodes.sources.layouts import Channel, Layout, recognise
+
+MAX_SAMPLES = 100_000_000  # a day at 1200 Hz; pyxdf holds all times in memory to align the clocks
+EVENT_STREAM = "ReadingEvents"
+
+
+class _Gaze:
+    """Takes positions from pyxdf as it reads them, and keeps them in a nameless file instead of memory."""
+
+    def __init__(self, header: dict[str, Any], screen: Screen) -> None:
+        self.layout, self.screen = _layout(header["info"]), screen
+        self.count, self.eyes = 0, 1
+        self.file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
+
+    def write(self, values: Floats) -> None:
+        eyes_px = self.layout.eyes_px(values, self.screen)
+        self.count, self.eyes = self.count + len(values), eyes_px.shape[1]
+        self.file.write(eyes_px.tobytes())
+
+    def pieces(self, t_s: Floats) -> Iterator[Piece]:
+        self.file.seek(0)
+        for start in range(0, len(t_s), CHUNK_SAMPLES):
+            times_s = t_s[start : start + CHUNK_SAMPLES]
+            eyes_px = np.frombuffer(self.file.read(len(times_s) * self.eyes * 16))
+            yield Piece(times_s, eyes_px.reshape(-1, self.eyes, 2), Shown())
+
+    def progress(self) -> float:
+        return self.file.tell() / (self.count * self.eyes * 16)
+
+
+def read_xdf(request: Request) -> Recording:
+    with _guarded(request):
+        found = pyxdf.resolve_streams(request.path)
+    listing = ", ".join(
+        f"{s['name']!r} (type {s['type']}, {s['channel_count']} channels)" for s in found[:50]
+    )
+    viewers = [s["stream_id"] for s in found if s["name"] == EVENT_STREAM and s["channel_format"] == "string"]
+    trackers = [
+        s["stream_id"]
+        for s in found
+        if s["channel_format"] != "string"
+        and re.search("gaze|eye", f"{s['type']} {s['name']}", re.IGNORECASE)
+    ]
+    if not trackers:
+        raise request.error(f"it has no gaze stream. Its streams are: {listing or 'none'}.")
+    screen = request.geometry()
+    gazes: dict[int, _Gaze] = {}
+    refusals: dict[int, str] = {}
+
+    def take(values: Any, t_s: Floats, header: dict[str, Any], stream: int) -> tuple[Any, Floats, Any]:
+        if stream not in trackers:
+            return values, t_s, header
+        if stream not in gazes and stream not in refusals and len(t_s):
+            try:
+                gazes[stream] = _Gaze(header, screen)
+            except UserError as error:  # pyxdf would take it for damage
+                refusals[stream] = re.sub(r" If it has positions on .*", "", str(error))
+        if stream not in gazes or gazes[stream].count > MAX_SAMPLES:
+            return np.empty((0, 0)), t_s[:0], header
+        gazes[stream].write(values)
+        return np.empty((len(t_s), 0)), t_s, header
+
+    with _guarded(request):
+        # Dejittering trusts the declared rate, which is often false, and smears holes.
+        loaded, _ = pyxdf.load_xdf(request.path, trackers + viewers, on_chunk=take, dejitter_timestamps=False)
+    streams = {stream["info"]["stream_id"]: stream for stream in loaded}
+    if not gazes:
+        raise request.error(" ".join(refusals.values()) or f"its gaze stream is empty. It has: {listing}.")
+    if len(gazes) > 1:
+        raise request.error(f"it has {len(gazes)} gaze streams, and needs one. It has: {listing}.")
+    ((stream, gaze),) = gazes.items()
+    if gaze.count > MAX_SAMPLES:
+        raise request.error(f"it has over {MAX_SAMPLES:,} gaze samples. Record shorter sessions.")
+    if not all((np.abs(s["time_stamps"]) < 1e12).all() for s in streams.values()):
+        raise request.error("some of its timestamps are damaged. Copy the file again.")
+    if not viewers and any(s["channel_format"] == "string" for s in found):
+        request.note(f"Only a marker stream called {EVENT_STREAM} can name images.")
+    sent = _events(request, streams[stream], [streams[viewer] for viewer in viewers if viewer in streams])
+    t_s = streams[stream]["time_stamps"]
+    return sample_recording(
+        f"XDF, {gaze.layout.name}", request, screen, lambda: gaze.pieces(t_s), gaze.progress, sent
+    )
+
+
+def _events(request: Request, tracker: dict[str, Any], viewers: list[dict[str, Any]]) -> list[Event]:
+    """pyxdf has moved each stream to the recorder's clock, if the file has the offsets to do so."""
+    sent = [
+        Event(t_s, sample[0])
+        for viewer in viewers
+        for t_s, sample in zip(viewer["time_stamps"].tolist(), viewer["time_series"], strict=False)
+        if sample
+    ]
+    if not sent:
+        return []
+    sent.sort(key=lambda event: event.t_s)
+    hosts = {str(stream["info"]["hostname"]) for stream in (tracker, *viewers)}
+    if len(hosts) > 1 and not all(stream["clock_times"] for stream in (tracker, *viewers)):
+        raise request.error(
+            "gaze and events come from different computers, and it lacks the clock offsets that align them. "
+            "Record with LabRecorder, and for longer than ten seconds."
+        )
+    t_s = tracker["time_stamps"]
+    apart_s = max(t_s.min() - sent[-1].t_s, sent[0].t_s - t_s.max()) if len(t_s) else 0
+    if apart_s > 60:
+        raise request.error(
+            f"gaze and events lie {apart_s:,.0f} s apart, so they are on different clocks. A sender that stamps "
+            "with Unix time does this; have it use LSL's local_clock()."
+        )
+    return sent
+
+
+def _layout(info: dict[str, Any]) -> Layout:
+    def child(node: Any, name: str) -> Any:
+        return (node.get(name) or [None])[0] if isinstance(node, dict) else None
+
+    described = child(child(info, "desc"), "channels")
+    nodes = described.get("channel", []) if isinstance(described, dict) else []
+    channels = [Channel(*(str(child(node, key) or "").strip() for key in Channel._fields)) for node in nodes]
+    return recognise(str(child(info, "name")), channels[: int(child(info, "channel_count"))])
+
+
+@contextmanager
+def _guarded(request: Request) -> Iterator[None]:
+    """pyxdf logs the damage that it can skip, and raises almost any exception for the rest."""
+    logger, log = logging.getLogger("pyxdf"), BufferingHandler(1_000_000)
+    logger.addHandler(log)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except Exception as error:
+        raise request.error(f"it is damaged and cannot be read as XDF ({type(error).__name__}).") from None
+    finally:
+        logger.removeHandler(log)
+    if any(record.levelno >= logging.ERROR for record in log.buffer):
+        request.note("Parts of it are damaged or cut off, and were skipped.")
