@@ -64,19 +64,33 @@ class Baseline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         ]
 
 
-def clean(readings: "pa.Table") -> "pa.Table":
-    """The readings that have dwell and no flags, with a `kind` column."""
+def with_kind(readings: "pa.Table") -> "pa.Table":
     import pyarrow as pa
+
+    kinds = [kind_of(origin) for origin in readings["origin"].to_pylist()]
+    return readings.append_column("kind", pa.array(kinds, pa.string()))
+
+
+def most_real(readings: "pa.Table") -> "pa.Table":
+    """The real readings if there are any, else those of one other kind; with a `kind` column."""
     import pyarrow.compute as pc
 
-    flagged = pc.fill_null(pc.list_value_length(readings["flags"]), 0)
-    readings = readings.filter(pc.and_(pc.equal(flagged, 0), pc.is_valid(readings["asymmetry_s"])))
-    origin = readings["origin"]
-    return readings.append_column("kind", pc.if_else(pc.is_in(origin, pa.array(NOT_REAL)), origin, "real"))
+    readings = with_kind(readings)
+    present = pc.unique(readings["kind"]).to_pylist()
+    best = next((kind for kind in ("real", *NOT_REAL) if kind in present), "real")
+    return readings.filter(pc.equal(readings["kind"], best))
+
+
+def clean(readings: "pa.Table") -> "pa.Table":
+    """The readings that have dwell and no flags."""
+    import pyarrow.compute as pc
+
+    unflagged = pc.equal(pc.list_value_length(readings["flags"]), 0)
+    return readings.filter(pc.and_(unflagged, pc.is_valid(readings["asymmetry_s"])))
 
 
 def baselines(readings: "pa.Table") -> list[Baseline]:
-    """One baseline per reader of `clean` readings."""
+    """One baseline per reader and kind, from readings that are `clean` and have a `kind`."""
     import pyarrow.compute as pc
 
     for cue in CUES:

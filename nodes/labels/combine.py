@@ -7,10 +7,11 @@ from typing import Any
 from nodes.labels.model import logit, sigmoid
 
 NEEDED = ("image_id", "slice", "reader_id", "p_abnormal", "weak_label", "label_threshold")
+COMBINED = ("image_id", "slice", "n_readers", "p_abnormal", "weak_label")
 
 
 def combine_readers(rows: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """One row per image and slice: image_id, slice, n_readers, p_abnormal and weak_label.
+    """One row per image and slice, with the columns `COMBINED`.
 
     `rows` are readings with the columns `NEEDED`. Abstentions are left out, and an image that has nothing
     else gets None. Log-odds are averaged, first within each reader and then over the readers: adding them
@@ -22,7 +23,7 @@ def combine_readers(rows: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
         if row["weak_label"] is not None:
             readers.setdefault(row["reader_id"], []).append(row)
     combined = []
-    for (image_id, slice_), readers in images.items():
+    for image, readers in images.items():
         p = label = None
         if readers:
             log_odds, threshold = (
@@ -30,13 +31,5 @@ def combine_readers(rows: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
                 for name in ("p_abnormal", "label_threshold")
             )
             p, label = sigmoid(log_odds), int(log_odds >= threshold)
-        combined.append(
-            {
-                "image_id": image_id,
-                "slice": slice_,
-                "n_readers": len(readers),
-                "p_abnormal": p,
-                "weak_label": label,
-            }
-        )
+        combined.append(dict(zip(COMBINED, (*image, len(readers), p, label), strict=True)))
     return combined

@@ -12,7 +12,7 @@ from engine.node import Columns, Node, Run
 from nodes.dwell import Dwell
 from nodes.features import Features
 from nodes.labels import cues
-from nodes.labels.baseline import NEEDED, Baseline, Key, baselines, clean, kind_of
+from nodes.labels.baseline import NEEDED, Baseline, Key, baselines, clean, kind_of, with_kind
 from nodes.labels.model import PREVALENCE, Asymmetry, GazeWs, Model, Share, label_free, load
 
 COLUMNS: Columns = {
@@ -28,6 +28,8 @@ COLUMNS: Columns = {
 class Gathered(msgspec.Struct):
     model: Model
     earlier: list[Baseline]  # from the study's earlier sessions
+    prevalence: float  # these two settings are kept for `engine fit labels`
+    symmetric: bool
 
 
 class Label(Node):
@@ -44,12 +46,14 @@ class Label(Node):
 
     def gather(self, run: Run) -> object:
         settings = run.upstream(Features).settings(run.upstream(Dwell))
-        model = (
-            load(Path(self.model), settings) if self.model else label_free(self.prevalence, self.symmetric)
-        )
+        if self.model is None:
+            model: Model = label_free(self.prevalence, self.symmetric)
+            model.features = settings._asdict()
+        else:
+            model = load(Path(self.model), settings)
         if model.kind not in ("real", kind_of(run.origin)):
             run.notify(f"The label model was fitted on {model.kind} gaze. Fit one on real readings instead.")
-        return msgspec.to_builtins(Gathered(model, _earlier(run.study)))
+        return msgspec.to_builtins(Gathered(model, _earlier(run.study), self.prevalence, self.symmetric))
 
     def start(self, run: Run) -> None:
         gathered = msgspec.convert(run.gathered, Gathered)
@@ -101,4 +105,4 @@ def _earlier(study: Path) -> list[Baseline]:
         return []  # a new study starts without waiting for pyarrow
     from engine.study import read_table
 
-    return baselines(clean(read_table(study, "readings", list(NEEDED))))
+    return baselines(with_kind(clean(read_table(study, "readings", list(NEEDED)))))
