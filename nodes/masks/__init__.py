@@ -1,0 +1,1 @@
+"""Masks from gaze: for natural viewing, and for borders that a reader traced."""

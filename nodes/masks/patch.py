@@ -1,0 +1,90 @@
+"""The part of an image that a reader dwelt on, at a fixed working size."""
+
+import cv2
+import numpy as np
+
+from engine.arrays import Bools, Floats, Records
+from engine.images.image import Pixels
+from nodes.masks.hull import fill_hull
+from nodes.masks.smoothing import Map
+
+SIDE = 96  # a patch has about SIDE x SIDE cells, so a mask costs the same on any image and lesion
+MAX_FIXATIONS = 150  # of a longer reading, the longest ones count
+DEGREES_PER_IMAGE = 25  # assumed for fixation tables, which have no screen
+STRAY = 2.2  # a fixation whose neighbours are this much further off than in the dense quarter is search
+REACH = 3.0  # fixations within this many spacings of one another belong to one lesion
+
+
+class Patch:
+    """A crop round the fixations that lie close together. Lengths are in cells unless named `_px`."""
+
+    def __init__(self, fixations: Records, size_px: tuple[int, int]) -> None:
+        """At least one of the fixations must be on the image."""
+        points_px, spacing_px = _cluster(fixations, size_px)
+        pad_px = 1.5 * spacing_px + 0.4 * np.sqrt(points_px.var(0).sum()) + 1
+        low = np.maximum(points_px.min(0) - pad_px, 0).astype(int)
+        high = np.minimum(points_px.max(0) + pad_px, size_px).astype(int)
+        zoom = SIDE / np.sqrt(np.prod(high - low))
+        width, height = np.rint((high - low) * zoom).clip(8, 8 * SIDE).astype(int)
+
+        self.size_px = size_px
+        self.box = np.s_[low[1] : high[1], low[0] : high[0]]
+        self.shape = int(height), int(width)
+        self.points = (points_px - low) / (high - low) * (width, height)
+        self.spacing = max(float(spacing_px * zoom), 2.0)
+
+        # Hulls of neighbourhoods, unlike one hull of all, keep bays open and separate lesions apart.
+        outline = np.zeros(self.shape, bool)
+        for near in _distances(self.points) < REACH * self.spacing:
+            fill_hull(outline, self.points[near])
+        self.outside = signed_distance(outline) / self.spacing  # spacings beyond the gaze's outline
+
+    def crop(self, image: Pixels) -> Pixels:
+        """This patch of an image of `size_px`."""
+        part = image[self.box]
+        step = max(min(part.shape[:2]) // (4 * SIDE), 1)  # averaging every pixel of a radiograph is slow
+        how = cv2.INTER_AREA if len(part) > self.shape[0] else cv2.INTER_LINEAR
+        return np.asarray(cv2.resize(part[::step, ::step], self.shape[::-1], interpolation=how), np.uint8)
+
+    def paste(self, score: Map) -> Bools:
+        """Where `score` is positive, at the image's size. Interpolating first keeps the border smooth."""
+        mask = np.zeros(self.size_px[::-1], bool)
+        levels = (128 + score * (1000 / max(np.ptp(score), 1e-6))).clip(0, 255).astype(np.uint8)
+        np.greater(cv2.resize(levels, mask[self.box].shape[::-1]), 127, out=mask[self.box])
+        return mask
+
+
+def signed_distance(inside: Bools) -> Map:
+    """Cells to the border of a region: negative inside it."""
+    to_inside, to_outside = (
+        cv2.distanceTransform(m.view(np.uint8), cv2.DIST_L2, 5) for m in (~inside, inside)
+    )
+    return np.asarray(to_inside - to_outside, np.float32).clip(-2 * SIDE, 2 * SIDE)
+
+
+def _cluster(fixations: Records, size_px: tuple[int, int]) -> tuple[Floats, float]:
+    """The image pixels of the fixations that are not search, and their typical spacing."""
+    seen = fixations[fixations["on_image"]]
+    seen = seen[np.unique(seen["fixation_id"], return_index=True)[1]]  # a drag cuts one into many pieces
+    if len(seen) > 4:
+        seen = seen[1:]  # the eye was already there when the image appeared
+    seen = seen[np.argsort(-seen["duration_s"], kind="stable")[:MAX_FIXATIONS]]
+    degree_px = float(np.median(seen["image_px_per_deg"]))
+    if not degree_px > 0:
+        degree_px = max(size_px) / DEGREES_PER_IMAGE
+
+    points = np.column_stack([seen["x"], seen["y"]]).clip(0, 1 - 1e-9) * size_px
+    gaps = _gaps(points)
+    points = points[gaps <= STRAY * max(np.quantile(gaps, 0.25), degree_px)]
+    # One look takes in about a degree, which is all that a few fixations can say about size.
+    return points, max(float(np.median(_gaps(points))), 2 * degree_px / min(len(points), 4))
+
+
+def _gaps(points: Floats) -> Floats:
+    """How far each point is from its third nearest neighbour."""
+    return np.sort(_distances(points), axis=1)[:, min(3, len(points) - 1)]
+
+
+def _distances(points: Floats) -> Floats:
+    distances: Floats = np.linalg.norm(points[:, None] - points, axis=-1)
+    return distances
