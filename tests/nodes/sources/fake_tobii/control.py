@@ -1,0 +1,40 @@
+"""The `tobii` fixture, which puts the simulated SDK in the way of every bridge that a test starts."""
+
+import json
+import time
+from pathlib import Path
+
+import pylsl
+import pytest
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return result
+
+
+class Control:
+    def __init__(self, file):
+        self.file, self.epoch_s = file, pylsl.local_clock()
+        self.state = {"epoch_s": self.epoch_s, "serials": ["TP-1"], "calibration": "old"}
+        self.set(eyes=True, burst=1, notifies=True, crash=False)
+
+    def set(self, **changes):
+        self.state |= changes
+        draft = self.file.with_suffix(".new")
+        draft.write_text(json.dumps(self.state))
+        draft.replace(self.file)
+
+    @property
+    def log(self):
+        return self.file.with_suffix(".log").read_text().splitlines()
+
+
+@pytest.fixture
+def tobii(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAKE_TOBII", str(tmp_path / "tobii.json"))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    return Control(tmp_path / "tobii.json")
