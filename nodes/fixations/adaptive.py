@@ -1,0 +1,102 @@
+"""The default detector: a small neural network that was fitted to human coders' labels."""
+
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from engine.arrays import Codes, Floats
+from engine.messages import FIXATING, NEW_FIXATION, OTHER
+from engine.screen import Screen
+from nodes.fixations.adaptive_grid import BEHIND, N_FEATURES, NOISE, SCORE, Grid, Singles, X, Y
+from nodes.fixations.detector import Degrees, Detector, Seconds
+from nodes.jit import kernel
+
+NETWORK_FILE = Path(__file__).with_suffix(".json")
+MAX_DRIFT_DEG = 2.0  # gaze that creeps further starts a new fixation, so that dwell lands where it was
+
+
+class Network(msgspec.Struct, forbid_unknown_fields=True):
+    """One layer of rectified units, whose weighted sum is positive during a fixation. Biases come last."""
+
+    hidden: list[list[float]]  # (units, N_FEATURES + 1)
+    output: list[float]  # (units + 1,)
+    credit: str = ""
+
+    def __post_init__(self) -> None:
+        if len(self.output) != len(self.hidden) + 1 or {len(row) for row in self.hidden} != {N_FEATURES + 1}:
+            raise ValueError(f"expected rows of {N_FEATURES + 1} weights, and one more output than rows")
+
+
+class Adaptive(Detector):
+    """Adapts to the tracker's rate and noise, and looks 45 ms ahead. See docs/fixations.md."""
+
+    merge_deg: Degrees = 0.3
+    min_duration_s: Seconds = 0.04
+    network: Network | None = None  # in place of the built-in one, as in cross-validation
+
+    def reset(self, screen: Screen) -> None:
+        network = self.network or msgspec.json.decode(NETWORK_FILE.read_bytes(), type=Network)
+        self._weights = np.array(network.hidden, np.float32), np.array(network.output, np.float32)
+        self._grid = Grid(screen, self.max_gap_s)
+        self._cell, self._kind = np.empty(0), np.empty(0, np.int8)  # of the unjudged samples
+        self._onset_deg = np.full(2, np.nan)  # where the current fixation began
+        self.classify(np.empty(0), np.empty(0), np.empty(0), final=False)
+
+    def classify(self, t_s: Floats, x_px: Floats, y_px: Floats, final: bool) -> Codes:
+        held, judged, cells = len(self._cell), 0, self._grid.cells
+        cell, kind = np.empty(held + len(t_s)), np.empty(held + len(t_s), np.int8)
+        cell[:held], kind[:held] = self._cell, self._kind
+        # Strided or read-only arrays would each compile the kernels anew.
+        t_s, x_px, y_px = (a if a.flags.carray else a.copy() for a in (t_s, x_px, y_px))
+        for taken, first, features in self._grid.feed(t_s, x_px, y_px, final, cell[held:], kind[held:]):
+            _score(features, *self._weights, cells[SCORE])
+            scored = BEHIND + 1 + features.shape[1]
+            judged = _judge(cells, first, scored, self._onset_deg, cell, kind, judged, held + taken)
+        self._cell, self._kind = cell[judged:], kind[judged:]
+        return kind[:judged]
+
+
+@kernel
+def _score(features: Singles, hidden: Singles, output: Singles, scores: Floats) -> None:
+    """Run the network. Cells are the inner loop, so each sum has one order whatever the chunk size."""
+    n, total = features.shape[1], scores[BEHIND + 1 :]
+    unit = np.empty(n, np.float32)
+    for i in range(n):
+        total[i] = output[-1]
+    for row in range(len(hidden)):
+        weights, bias, gain = hidden[row], hidden[row, -1], output[row]
+        for i in range(n):
+            unit[i] = bias
+        for k in range(0, N_FEATURES, 3):  # three at a time saves loads and stores
+            a, b, c = weights[k], weights[k + 1], weights[k + 2]
+            for i in range(n):
+                unit[i] += a * features[k, i] + b * features[k + 1, i] + c * features[k + 2, i]
+        for i in range(n):
+            total[i] += gain * max(unit[i], np.float32(0))
+
+
+@kernel
+def _judge(
+    cells: Floats, first: int, scored: int, onset_deg: Floats, cell: Floats, kind: Codes, i: int, stop: int
+) -> int:
+    """Settle the kinds from the i-th sample on, as far as there are scores. Returns where that is."""
+    x_onset, y_onset = onset_deg[0], onset_deg[1]
+    while i < stop:
+        if kind[i] != OTHER:
+            centred = cell[i] - first - 0.5
+            n = int(centred)
+            if n + 1 >= scored:
+                break
+            if cells[SCORE, n] + (centred - n) * (cells[SCORE, n + 1] - cells[SCORE, n]) <= 0:
+                kind[i] = OTHER
+                x_onset = np.nan
+            else:
+                x, y = (cells[X, n + 1] - cells[X, n - 1]) / 2, (cells[Y, n + 1] - cells[Y, n - 1]) / 2
+                if (x - x_onset) ** 2 + (y - y_onset) ** 2 > MAX_DRIFT_DEG**2 + 25 * cells[NOISE, n]:
+                    kind[i] = NEW_FIXATION
+                if kind[i] != FIXATING or np.isnan(x_onset):
+                    x_onset, y_onset = x, y
+        i += 1
+    onset_deg[0], onset_deg[1] = x_onset, y_onset
+    return i

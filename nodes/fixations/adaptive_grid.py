@@ -1,0 +1,207 @@
+"""Gaze on a fixed time grid, and the features that the adaptive detector reads off it.
+
+Samples are joined by straight lines and integrated, so the mean position over any span of cells is one
+subtraction, whatever the rate and however uneven the timestamps.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.arrays import Codes, Floats, Ints, Records
+from engine.messages import FIXATING, NEW_FIXATION, OTHER
+from engine.screen import Screen
+from nodes.jit import kernel
+
+Singles = NDArray[np.float32]
+
+CELL_S = 0.007
+AHEAD, BEHIND = 5, 42  # cells that a cell's features see
+# A sample lies between the centres of two cells, and so may wait this long for the later one's features.
+LOOK_AHEAD_S = (AHEAD + 1.5) * CELL_S
+DEADLINE_S = 0.052  # 50 ms, with room for a 60 Hz clock that runs a little slow
+STILL_S, STEP_DEG = 0.02, 0.25  # leaving a position held exactly this long, this abruptly, is a step
+FLOOR_DEG2 = 1e-4  # keeps logarithms finite on noise-free data
+
+# Each row is two spans of cells (first, last; 0 is the cell described) whose mean positions are compared.
+MOVES = np.array(
+    [(cell - 1, cell - 1, cell, cell) for cell in range(-6, 6)]
+    + [(cell - 3, cell - 2, cell - 1, cell) for cell in (-6, -4, -2, 0, 2, 5)]
+    + [(0, 0, 1, 5), (-6, -1, 0, 0), (-8, -1, 0, 5), (-1, 1, 2, 5), (-3, -1, 0, 5)]
+    + [(-14, -4, -3, 5), (-19, -7, -6, 5), (-25, -10, -9, 5)]
+)
+# Spans whose share of lost gaze is a feature. The long ones cover the lid's slow opening after a blink.
+LOSSES = np.array([(0, 0), (1, 5), (-4, -1), (-14, 0), (-BEHIND, 0)])
+N_FEATURES = len(MOVES) + len(LOSSES) + 2
+
+# Rows of `Grid.cells`. The first three are integrals up to the cell's end.
+X, Y, LOST, NOISE, INTERVAL, SCORE = range(6)
+_BLOCK = 512  # cells described at once: their features stay in the processor's cache
+_KEPT = BEHIND + AHEAD + 1
+_ROOM = _BLOCK + 2 * _KEPT + round(1 / CELL_S)  # one sample can end a stretch, start one, or bridge 1 s
+
+_STATE = np.dtype(
+    [("n_cells", "i8"), ("first", "i8"), ("open", "i8")]  # `first` counts the cells dropped from the buffer
+    + [(name, "f8") for name in ("x_deg_per_px", "y_deg_per_px", "max_gap_s", "start_s", "start_cell")]
+    + [(name, "f8") for name in ("t_s", "x", "y", "lost", "sum_x", "sum_y", "sum_lost", "still_since_s")]
+    + [(name, "f8") for name in ("noise_deg2", "interval_s", "n_measured", "early")]
+)
+
+
+class Grid:
+    """The newest cells of one stream. Cells are numbered from the stream's start.
+
+    A hole or a step ends a stretch of gaze. Each stretch is padded with its own first and last position,
+    so a fixation at either end is kept whole.
+    """
+
+    def __init__(self, screen: Screen, max_gap_s: float) -> None:
+        self.cells = np.zeros((6, _ROOM))
+        self._state = np.zeros(1, _STATE)
+        state = self._state[0]
+        state["x_deg_per_px"], state["y_deg_per_px"] = np.degrees(screen.geometry[2:])
+        state["n_cells"], state["max_gap_s"] = _KEPT, max_gap_s
+        state["noise_deg2"], state["interval_s"] = 0.01, CELL_S
+
+    def feed(
+        self, t_s: Floats, x_px: Floats, y_px: Floats, final: bool, cell: Floats, kind: Codes
+    ) -> Iterator[tuple[int, int, Singles]]:
+        """Take samples, and write for each where it lies (`cell`) and what it is if it is fixating (`kind`).
+
+        Yields (samples taken so far, number of the cell in column 0 of `cells`, features). The features,
+        (N_FEATURES, n), follow on from the last ones, and start at column BEHIND + 1.
+        """
+        taken, full = 0, True
+        while full:
+            taken, first, n_cells = _fill(self._state, self.cells, t_s, x_px, y_px, final, taken, cell, kind)
+            features = np.empty((N_FEATURES, n_cells - _KEPT), np.float32)
+            _describe(self.cells, MOVES, LOSSES, features)
+            yield taken, first, features
+            full = taken < len(t_s)
+
+
+@kernel
+def _fill(
+    states: Records,
+    cells: Floats,
+    t_s: Floats,
+    x_px: Floats,
+    y_px: Floats,
+    final: bool,
+    i: int,
+    cell: Floats,
+    kind: Codes,
+) -> tuple[int, int, int]:
+    """Drop the cells that were described, and add samples from the i-th on until the buffer is full."""
+    s = states[0]
+    for row in range(len(cells)):
+        for column in range(_KEPT):
+            cells[row, column] = cells[row, s["n_cells"] - _KEPT + column]
+    s["first"] += s["n_cells"] - _KEPT
+    s["n_cells"] = _KEPT
+
+    while i < len(t_s) and s["n_cells"] < _BLOCK:
+        t, x, y = t_s[i], x_px[i] * s["x_deg_per_px"], y_px[i] * s["y_deg_per_px"]
+        lost = 0.0 if abs(x) + abs(y) < 1000 else 1.0  # a wild value would spoil the integrals for good
+        interval_s = t - s["t_s"]
+        moved = (x - s["x"]) ** 2 + (y - s["y"]) ** 2
+        step = s["t_s"] - s["still_since_s"] >= STILL_S and not moved < STEP_DEG**2
+        if s["open"] and (step or interval_s > s["max_gap_s"]):
+            _pad(s, cells, AHEAD + 2, 0)
+        if lost:
+            x, y = s["x"], s["y"]
+
+        if s["open"]:
+            kind[i] = FIXATING
+            before = (s["t_s"] - s["start_s"]) * (1 / CELL_S) + s["start_cell"]
+            now = (t - s["start_s"]) * (1 / CELL_S) + s["start_cell"]
+            while s["first"] + s["n_cells"] + 1 <= now:
+                span = s["first"] + s["n_cells"] + 1 - before
+                half, n = span / (now - before) / 2, s["n_cells"]
+                cells[X, n] = s["sum_x"] + span * (s["x"] + half * (x - s["x"]))
+                cells[Y, n] = s["sum_y"] + span * (s["y"] + half * (y - s["y"]))
+                cells[LOST, n] = s["sum_lost"] + span * (s["lost"] + half * (lost - s["lost"]))
+                if not lost + s["lost"]:
+                    _measure(s, cells, interval_s)
+                cells[NOISE, n], cells[INTERVAL, n] = s["noise_deg2"], s["interval_s"]
+                s["n_cells"] += 1
+            s["sum_x"] += (now - before) / 2 * (s["x"] + x)
+            s["sum_y"] += (now - before) / 2 * (s["y"] + y)
+            s["sum_lost"] += (now - before) / 2 * (s["lost"] + lost)
+            cell[i] = now - s["early"]
+        elif lost:
+            kind[i], cell[i] = OTHER, 0
+        else:
+            kind[i] = NEW_FIXATION
+            s["x"], s["y"], s["lost"] = x, y, 0
+            _pad(s, cells, _KEPT, 1)
+            s["start_s"], s["start_cell"] = t, s["first"] + s["n_cells"]
+            cell[i] = s["start_cell"] - s["early"]
+        if moved != 0:
+            s["still_since_s"] = t
+        s["t_s"], s["x"], s["y"], s["lost"] = t, x, y, lost
+        i += 1
+
+    if final and i == len(t_s) and s["open"]:
+        _pad(s, cells, AHEAD + 2, 0)
+    return i, s["first"], s["n_cells"]
+
+
+@kernel
+def _pad(s: Any, cells: Floats, n_cells: int, opens: int) -> None:
+    """Hold the position for some cells, to open or close a stretch."""
+    for n in range(s["n_cells"], s["n_cells"] + n_cells):
+        s["sum_x"] = cells[X, n] = cells[X, n - 1] + s["x"]
+        s["sum_y"] = cells[Y, n] = cells[Y, n - 1] + s["y"]
+        s["sum_lost"] = cells[LOST, n] = cells[LOST, n - 1] + s["lost"]
+        cells[NOISE, n], cells[INTERVAL, n] = s["noise_deg2"], s["interval_s"]
+    s["n_cells"] += n_cells
+    s["open"] = opens
+
+
+@kernel
+def _measure(s: Any, cells: Floats, interval_s: float) -> None:
+    """Follow the sample interval, and the noise: a low quantile of the squared move over two cells."""
+    n = s["n_cells"]
+    dx = cells[X, n] - cells[X, n - 1] - cells[X, n - 2] + cells[X, n - 3]
+    dy = cells[Y, n] - cells[Y, n - 1] - cells[Y, n - 2] + cells[Y, n - 3]
+    s["n_measured"] += 1
+    gain = max(4 / (s["n_measured"] + 3), 0.03)  # quick at first, then steady
+    above = dx * dx + dy * dy > s["noise_deg2"]
+    s["noise_deg2"] = max(s["noise_deg2"] * (1 + gain * (above - 0.6)), FLOOR_DEG2)
+    s["interval_s"] += gain * (interval_s - s["interval_s"])
+    # At some low rates the sample that completes the look-ahead would come late: read the grid earlier.
+    in_time_s = np.floor(DEADLINE_S / s["interval_s"]) * s["interval_s"]
+    s["early"] = min(max(LOOK_AHEAD_S - in_time_s, 0) / CELL_S, 3)
+
+
+@kernel
+def _log2(value: float) -> float:
+    """Within 0.09, read off the float's bits. Unlike a library call, this vectorises."""
+    return np.float32(np.float32(value).view(np.int32)) * np.float32(2**-23) - np.float32(127)  # type: ignore[return-value]
+
+
+@kernel
+def _describe(cells: Floats, moves: Ints, losses: Ints, features: Singles) -> None:
+    """Write the features of the cells from column BEHIND + 1 on. Loops index views from 0, to vectorise."""
+    n, noise, interval = features.shape[1], cells[NOISE, _KEPT:], cells[INTERVAL, _KEPT:]
+    x, y, lost = cells[X], cells[Y], cells[LOST]
+    for row in range(len(moves)):
+        a, b = BEHIND + moves[row, 0], BEHIND + moves[row, 1] + 1
+        c, d = BEHIND + moves[row, 2], BEHIND + moves[row, 3] + 1
+        xa, xb, xc, xd, ya, yb, yc, yd = x[a:], x[b:], x[c:], x[d:], y[a:], y[b:], y[c:], y[d:]
+        per_ab, per_cd, out = 1 / (b - a), 1 / (d - c), features[row]
+        for i in range(n):
+            dx = (xd[i] - xc[i]) * per_cd - (xb[i] - xa[i]) * per_ab
+            dy = (yd[i] - yc[i]) * per_cd - (yb[i] - ya[i]) * per_ab
+            out[i] = _log2(dx * dx + dy * dy + 0.5 * noise[i])  # moves under the noise all look alike
+    for row in range(len(losses)):
+        a, b = BEHIND + losses[row, 0], BEHIND + losses[row, 1] + 1
+        lost_a, lost_b, per_ab, out = lost[a:], lost[b:], 1 / (b - a), features[len(moves) + row]
+        for i in range(n):
+            out[i] = np.sqrt(np.float32(abs(lost_b[i] - lost_a[i]) * per_ab))
+    for i in range(n):
+        features[-2, i] = _log2(noise[i])
+        features[-1, i] = _log2(max(interval[i], 0.004))  # faster trackers look the same on the grid
