@@ -24,7 +24,8 @@ MAX_MESSAGES = 1_000_000  # of those that are used; a trial has about ten
 _NUMBER = r"-?\d{1,15}(?:[.,]\d+)?"
 _USED = re.compile(
     rf"\n(?:(START|END|SAMPLES)\b|MSG[ \t]+({_NUMBER})[ \t]+(?:(-?\d{{1,9}})[ \t]+)?"
-    r"(GAZE_COORDS|DISPLAY_COORDS|RECCFG|TRIALID|TRIAL_RESULT|!V IMGLOAD|!V CLEAR|!V TRIAL_VAR image(?:_id)?)\b)(.*)",
+    r"(GAZE_COORDS|DISPLAY_COORDS|RECCFG|TRIALID|TRIAL_RESULT"
+    r"|!V IMGLOAD|!V CLEAR|!V TRIAL_VAR image(?:_id)?)\b)(.*)",
     re.IGNORECASE,
 )
 _IMAGE = re.compile(rf"(FILL|CENTER|TOP_LEFT)\s+(\S.{{0,999}}?)((?: +{_NUMBER}){{0,4}})", re.IGNORECASE)

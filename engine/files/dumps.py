@@ -90,7 +90,7 @@ def to_pixels(request: Request, shares: Floats, size_px: tuple[int, int]) -> Flo
         raise request.error(
             "its positions look like pixels, but this format has 0-1 of the screen. Divide them."
         )
-    return shares * np.array(size_px)
+    return shares * np.array(size_px, np.float64)
 
 
 def is_validation(table: Table) -> bool:

@@ -86,7 +86,7 @@ def fixation_recording(
         for i, (image_id, reader_id) in enumerate(ids):
             own, (width, height), done = slice(edges[i], edges[i + 1]), sizes[i], i + 1
             starts, size = start_s[own] if timed[i] else None, (width, height) if width and height else None
-            label = {0: 0, 1: 1}.get(labels[i])
+            label = int(labels[i]) if labels[i] >= 0 else None
             yield Look(image_id, x[own], y[own], duration_s[own], starts, reader_id or None, size, label)
 
     return Recording(name, None, request.notes, looks(), lambda: done / len(first))
@@ -111,12 +111,14 @@ def _gather(name: str, request: Request, parts: Iterable[Rows]) -> tuple[Ints, R
 
 
 def is_plain(table: Table) -> bool:
-    return bool(table.find(f"duration{UNIT_SUFFIX}") and table.find("image_id", "x", "y"))
+    return not table.has("t_s", "x_px") and bool(
+        table.find(f"duration{UNIT_SUFFIX}") and table.find("image_id", "x", "y")
+    )
 
 
 def read_plain(request: Request, table: Table) -> Recording:
     if table.has("x_px") and not table.has("x"):
-        raise request.error("fixations need `x` and `y` in 0-1 of the image, not pixels. Divide by its size.")
+        raise request.error("fixations need `x` and `y` in 0-1 of the image. Divide pixels by its size.")
     image, x, y = table.need("image_id"), table.need("x"), table.need("y")
     duration, start = table.need("duration_s", f"duration{UNIT_SUFFIX}"), table.find(f"start{UNIT_SUFFIX}")
     reader, trial = table.find("reader_id"), table.find("reading_id")
@@ -188,7 +190,7 @@ def read_report(request: Request, table: Table) -> Recording:
                 "into 0-1 of the image, or remove IMAGE_WIDTH and IMAGE_HEIGHT if images filled the screen."
             )
         request.note(FILLS_SCREEN)
-        return xy / np.array(request.geometry().size_px)
+        return xy / np.array(request.geometry().size_px, np.float64)
 
     parts = (
         Rows(

@@ -109,7 +109,7 @@ def _read_karargyris(request: Request, table: Table) -> Recording:
     margins_px: dict[str, Floats] = {}
     for chunk in sheet.chunks(["dicom_id", *sides]):
         values = np.stack([chunk.numbers(side, required=True) for side in sides], axis=1)
-        fits = (values[:, :2] + values[:, 2:] < _KARARGYRIS_SCREEN_PX).all(axis=1)
+        fits = (_KARARGYRIS_SCREEN_PX - values[:, :2] - values[:, 2:]).min(axis=1) >= 1
         chunk.check(sides[0], fits, "and this row's margins leave no room for an image.")
         margins_px.update(zip(chunk.ids("dicom_id").to_pylist(), values, strict=True))
 

@@ -21,8 +21,8 @@ def is_samples(table: Table) -> bool:
 def read_samples(request: Request, table: Table) -> Recording:
     if not table.find("(left_)?[xy]_px"):
         raise request.error(
-            "the columns `x` and `y` name no unit or origin. Samples need `x_px` and `y_px`, in screen pixels "
-            "from the top left; a table of fixations needs `image_id` and `duration_s`."
+            "the columns `x` and `y` name no unit or origin. Samples need `x_px` and `y_px`, in screen "
+            "pixels from the top left; a table of fixations needs `image_id` and `duration_s`."
         )
     time, points = table.need("t_s", *TIME), list(_BOTH_EYES)
     if not table.has(*points):

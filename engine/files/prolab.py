@@ -23,7 +23,7 @@ def is_export(table: Table) -> bool:
 def read_export(request: Request, table: Table) -> Recording:
     if table.find("gaze_point_3d_x.*", "gyro_x.*"):
         raise request.error(
-            "it comes from a head-worn tracker. Its positions are in the scene camera's image, not on a screen."
+            "it comes from a head-worn tracker. Its positions are the scene camera's, not a screen's."
         )
     time, fine_time = table.need("Recording timestamp", "recording_timestamp_[mu]s"), None
     eyes = [eye for eye in _EYES if table.find(f"gaze_point_{eye}_x{_PX}")]

@@ -105,12 +105,9 @@ def _merge(sent: Sequence[Event], messages: Iterator[Gaze | Event]) -> Iterator[
 
 def _cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[Gaze | Event]:
     """Gaze, with the events that a viewer would have sent."""
-    shown, target, rate_checked = None, None, False
+    shown, target = None, None
     shift_s, start_s, end_s = 0.0, -np.inf, -np.inf
-    for piece in pieces:
-        if not rate_checked and len(piece.t_s) >= 10:
-            _check_rate(request, piece.t_s)
-            rate_checked = True
+    for piece in _checked(request, pieces):
         t_s = piece.t_s + shift_s
         changed = piece.shown != shown
         if changed and t_s[0] < max(end_s - DISORDER_S, (start_s + end_s) / 2):
@@ -166,12 +163,20 @@ def _edge(t_s: Floats, extreme: Callable[[Floats], float]) -> float:
     return float(extreme(t_s[np.abs(t_s - t_s[0]) < DISORDER_S]))
 
 
-def _check_rate(request: Request, t_s: Floats) -> None:
-    """A wrong unit is off by a factor of 1000, which no tracker's rate explains."""
-    steps_s = np.abs(np.diff(t_s))
-    slow, fast = np.median(steps_s), np.quantile(steps_s, 0.99)
-    if slow > 0.3 or fast < 5e-5:
-        raise request.error(
-            f"its samples would be {slow:.3g} s apart, which fits no eye tracker. "
-            "Check the unit of the time column; --time-unit sets it where neither name nor format does."
-        )
+def _checked(request: Request, pieces: Iterable[Piece]) -> Iterator[Piece]:
+    rate_checked, singles = False, 0
+    for piece in pieces:
+        singles = singles + 1 if len(piece.t_s) == 1 else 0
+        if singles == 20:
+            raise request.error(
+                "the image or the reader changes with every row. Sort the rows by reader, image and time."
+            )
+        if not rate_checked and len(piece.t_s) >= 10:
+            # A wrong unit is off by a factor of 1000, which no tracker's rate explains.
+            rate_checked, steps_s = True, np.abs(np.diff(piece.t_s))
+            if (step_s := np.median(steps_s)) > 0.3 or np.quantile(steps_s, 0.99) < 5e-5:
+                raise request.error(
+                    f"its samples would be {step_s:.3g} s apart, which fits no eye tracker. Check the unit "
+                    "of the time column; --time-unit sets it where neither its name nor the format does."
+                )
+        yield piece

@@ -125,8 +125,8 @@ def _events(request: Request, tracker: dict[str, Any], viewers: list[dict[str, A
     apart_s = max(t_s.min() - sent[-1].t_s, sent[0].t_s - t_s.max()) if len(t_s) else 0
     if apart_s > 60:
         raise request.error(
-            f"gaze and events lie {apart_s:,.0f} s apart, so they are on different clocks. A sender that stamps "
-            "with Unix time does this; have it use LSL's local_clock()."
+            f"gaze and events lie {apart_s:,.0f} s apart, so they are on different clocks. A sender that "
+            "stamps with Unix time does this; have it use LSL's local_clock()."
         )
     return sent
 

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from engine.errors import UserError
+from engine.messages import Event
+from tests.engine.files.makers import T_S, XY_PX, read, samples_per_reading, xdf, xdf_stream
+
+TOBII = ["left_x", "left_y", "left_pupil", "right_x", "right_y", "right_pupil"]
+ON = Event.of(0, "image_on", image_id="a", size_px=[512, 512], rect_px=[420, 0, 1080, 1080]).text
+
+
+def viewer(shift_s=0, **keys):
+    return xdf_stream("ReadingEvents", np.add([5.095, 5.395], shift_s), [ON, '{"event":"image_off"}'], **keys)
+
+
+def tracker(shift_s=0, labels=("x_px", "y_px"), name="Eyes", **keys):
+    return xdf_stream(name, T_S + shift_s, XY_PX, labels, **keys)
+
+
+def test_recorded_times_survive_a_false_rate_and_a_hole(tmp_path):
+    t_s = 100 + np.arange(120) / 60 + 0.4 * (np.arange(120) >= 60)
+    values = [(0.25, 0.5, np.nan, 0.75, 0.5, np.nan)] * 120  # no pupil size, which gaze does not need
+    result = read(xdf(tmp_path, xdf_stream("Tobii", t_s, values, TOBII)))
+    assert_allclose(result.t_s, t_s, rtol=0, atol=1e-9)
+    assert (result.eyes_px == [[480, 540], [1440, 540]]).all()
+
+
+def test_gaze_and_events_from_two_computers_meet_on_the_recorder_clock(tmp_path):
+    streams = tracker(9000, host="eyes", offset_s=-9000), viewer(300, host="viewer", offset_s=-300)
+    result = read(xdf(tmp_path, *streams))
+    assert samples_per_reading(result) == [("a", 30)]
+    assert_allclose(result.t_s, T_S, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("streams", "cause"),
+    [
+        ([tracker(1.8e9), viewer()], "Unix time"),
+        ([tracker(host="eyes", offset_s=None), viewer()], "lacks the clock offsets"),
+        ([tracker(), tracker(name="Other")], "2 gaze streams.*Eyes.*Other"),
+        ([tracker(labels=["x", "y"], name="pupil_labs_Gaze")], "head-worn"),
+        ([tracker(labels=["u", "v"])], "no layout"),
+        ([tracker()[:1]], "is empty"),
+        ([viewer()], "no gaze stream.*ReadingEvents"),
+    ],
+)
+def test_refusals(tmp_path, streams, cause):
+    with pytest.raises(UserError, match=cause):
+        read(xdf(tmp_path, *streams))
+
+
+def test_a_recording_that_was_cut_off_keeps_what_is_whole(tmp_path):
+    path = xdf(tmp_path, tracker(offset_s=None))
+    path.write_bytes(path.read_bytes()[:-100])
+    result = read(path)
+    assert (len(result.t_s), "cut off" in result.notes) == (50, True)
