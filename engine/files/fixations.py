@@ -118,7 +118,7 @@ def is_plain(table: Table) -> bool:
 
 def read_plain(request: Request, table: Table) -> Recording:
     if table.has("x_px") and not table.has("x"):
-        raise request.error("fixations need `x` and `y` in 0-1 of the image. Divide pixels by its size.")
+        raise request.error("fixations need `x` and `y` in 0-1 of the image, not pixels.")
     image, x, y = table.need("image_id"), table.need("x"), table.need("y")
     duration, start = table.need("duration_s", f"duration{UNIT_SUFFIX}"), table.find(f"start{UNIT_SUFFIX}")
     reader, trial = table.find("reader_id"), table.find("reading_id")

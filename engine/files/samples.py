@@ -1,7 +1,9 @@
 """What all sample formats share: cutting gaze into readings, and checking its units."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -12,12 +14,12 @@ from engine.arrays import Bools, Floats
 from engine.export.cells import unescape
 from engine.files.recording import Recording, Request
 from engine.files.table import Chunk, Table
-from engine.messages import Event, Gaze
+from engine.messages import Event, Fault, Gaze, Input
 from engine.screen import Screen
 
 CHUNK_SAMPLES = 65_536
 MAX_EVENTS = 5_000_000  # a day of dragging images at 60 Hz
-DISORDER_S = 0.25  # a step back in time that is longer than this is a new clock
+STEP_S = 0.5  # time that runs back further than this is a clock step, not disorder
 FILLS_SCREEN = "It does not say where images lay on the screen, so each is taken to fill it."
 RESTART_GAP_S = 1.0  # put between stimuli whose times restart, so that no fixation spans both
 
@@ -53,18 +55,21 @@ def sample_recording(
 
     `pieces` is called twice: first to see, as early as it can, whether the file names any image.
     """
-    named, empty = any('"image_on"' in event.text for event in sent), True
+    viewed = named = any('"image_on"' in event.text for event in sent)
+    empty = True
     for piece in pieces():
         empty = False
         if named := named or bool(piece.shown.image_id):
             break
     if empty:
         raise request.error(f"it is empty: it has no gaze samples (format: {name}).")
-    source = pieces()
+    source = _rate_checked(request, pieces())
     if not named:
         request.note("It names no image, so it is one reading of the whole screen.")
         source = (p._replace(shown=p.shown._replace(image_id=request.stem)) for p in source)
-    messages = _cut(request, screen, source)
+    messages = (
+        (g for p in source for g in _gaze(p.t_s, p.eyes_px)) if viewed else _cut(request, screen, source)
+    )
     return Recording(name, screen, request.notes, _merge(sent, messages) if sent else messages, progress)
 
 
@@ -84,12 +89,12 @@ def viewer_events(table: Table, time: str, column: str, per_second: float) -> li
     return sorted(sent, key=lambda event: event.t_s)
 
 
-def _merge(sent: Sequence[Event], messages: Iterator[Gaze | Event]) -> Iterator[Gaze | Event]:
+def _merge(sent: Sequence[Event], messages: Iterator[Input]) -> Iterator[Input]:
     """Each event goes just before the first sample that is stamped at or after it."""
     waiting = deque(sent)
     for message in messages:
-        if isinstance(message, Event):
-            while waiting and waiting[0].t_s < message.t_s:
+        if not isinstance(message, Gaze):
+            while waiting and isinstance(message, Event) and waiting[0].t_s < message.t_s:
                 yield waiting.popleft()
             yield message
             continue
@@ -103,36 +108,59 @@ def _merge(sent: Sequence[Event], messages: Iterator[Gaze | Event]) -> Iterator[
     yield from waiting
 
 
-def _cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[Gaze | Event]:
-    """Gaze, with the events that a viewer would have sent."""
+def _cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[Input]:
+    """Gaze, with the events that a viewer would have sent.
+
+    These events take their times from the samples, so where time runs back it is bridged here, for both.
+    """
     shown, target = None, None
     shift_s, start_s, end_s = 0.0, -np.inf, -np.inf
-    for piece in _checked(request, pieces):
-        t_s = piece.t_s + shift_s
-        changed = piece.shown != shown
-        if changed and t_s[0] < max(end_s - DISORDER_S, (start_s + end_s) / 2):
+    for piece in _split_at_steps(request, pieces):
+        changed, raw_s = piece.shown != shown, float(piece.t_s[0])
+        ahead_s = raw_s + shift_s - end_s
+        if changed and shown and ahead_s < max(-STEP_S, (start_s - end_s) / 2):
             request.note("Time restarts between stimuli; later ones are shifted to follow the earlier.")
-            shift_s = end_s + RESTART_GAP_S - piece.t_s[0]
-            t_s = piece.t_s + shift_s
-        first_s = _edge(t_s[:16], np.min)
+            shift_s = end_s + RESTART_GAP_S - raw_s
+        elif ahead_s < -STEP_S:
+            request.note("Its clock steps back within a reading; later times are shifted to follow on.")
+            shift_s = end_s + np.ptp(piece.t_s[:2]) - raw_s
+            yield Fault(end_s, end_s, "clock_step")
+        elif ahead_s > STEP_S > abs(raw_s - end_s):  # the clock has stepped forward again
+            shift_s = 0.0
+        t_s = piece.t_s + shift_s
+        first_s = max(float(t_s[:16].min()), end_s)  # neighbours may be swapped
         if target and (changed or piece.target_px != target):
             yield Event.of(end_s, "target_off")
         if changed:
+            start_s = first_s
             if shown and shown.image_id:
                 yield Event.of(end_s, "image_off")
-            start_s = max(first_s, end_s)
             if piece.shown.image_id:
                 yield image_on(request, screen, start_s, piece.shown)
         if piece.target_px and (changed or piece.target_px != target):
-            yield Event.of(max(first_s, end_s), "target_on", x_px=piece.target_px[0], y_px=piece.target_px[1])
+            yield Event.of(first_s, "target_on", x_px=piece.target_px[0], y_px=piece.target_px[1])
         shown, target = piece.shown, piece.target_px
         yield from _gaze(t_s, piece.eyes_px)
-        last_s = just_after(_edge(t_s[:-17:-1], np.max))
-        end_s = max(last_s, end_s) if end_s - last_s < DISORDER_S else last_s
+        last_s = float(t_s[-16:].max())
+        end_s = max(end_s, last_s + 1e-6, math.nextafter(last_s, math.inf))
     if target:
         yield Event.of(end_s, "target_off")
     if shown and shown.image_id:
         yield Event.of(end_s, "image_off")
+
+
+def _split_at_steps(request: Request, pieces: Iterable[Piece]) -> Iterator[Piece]:
+    singles = 0
+    for piece in pieces:
+        steps = np.flatnonzero(np.abs(np.diff(piece.t_s)) > STEP_S) + 1
+        for start, stop in pairwise([0, *steps.tolist(), len(piece.t_s)]):
+            singles = singles + 1 if stop - start == 1 else 0
+            if singles == 20:
+                raise request.error(
+                    "time jumps, or the image or the reader changes, with every row. Sort the rows by "
+                    "reader, image and time, and check the unit of time."
+                )
+            yield piece._replace(t_s=piece.t_s[start:stop], eyes_px=piece.eyes_px[start:stop])
 
 
 def _gaze(t_s: Floats, eyes_px: Floats) -> Iterator[Gaze]:
@@ -140,10 +168,6 @@ def _gaze(t_s: Floats, eyes_px: Floats) -> Iterator[Gaze]:
         eyes = np.array(eyes_px[i : i + CHUNK_SAMPLES], np.float64, order="C")
         eyes[np.isnan(eyes[..., 0]) | np.isnan(eyes[..., 1])] = np.nan
         yield Gaze(np.array(t_s[i : i + CHUNK_SAMPLES], np.float64), eyes)
-
-
-def just_after(t_s: float) -> float:
-    return max(t_s + 1e-6, float(np.nextafter(t_s, np.inf)))
 
 
 def image_on(request: Request, screen: Screen, t_s: float, shown: Shown) -> Event:
@@ -158,25 +182,16 @@ def image_on(request: Request, screen: Screen, t_s: float, shown: Shown) -> Even
     return event
 
 
-def _edge(t_s: Floats, extreme: Callable[[Floats], float]) -> float:
-    """The earliest or latest of the outermost samples, which may be out of order."""
-    return float(extreme(t_s[np.abs(t_s - t_s[0]) < DISORDER_S]))
-
-
-def _checked(request: Request, pieces: Iterable[Piece]) -> Iterator[Piece]:
-    rate_checked, singles = False, 0
+def _rate_checked(request: Request, pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """A wrong unit is off by a factor of 1000, which no tracker's rate explains."""
     for piece in pieces:
-        singles = singles + 1 if len(piece.t_s) == 1 else 0
-        if singles == 20:
+        if len(steps_s := np.abs(np.diff(piece.t_s))) < 10:
+            yield piece
+        elif (step_s := np.median(steps_s)) > 0.3 or np.quantile(steps_s, 0.99) < 5e-5:
             raise request.error(
-                "the image or the reader changes with every row. Sort the rows by reader, image and time."
+                f"its samples would be {step_s:.3g} s apart, which fits no eye tracker. Check the unit "
+                "of the time column; --time-unit sets it where neither its name nor the format does."
             )
-        if not rate_checked and len(piece.t_s) >= 10:
-            # A wrong unit is off by a factor of 1000, which no tracker's rate explains.
-            rate_checked, steps_s = True, np.abs(np.diff(piece.t_s))
-            if (step_s := np.median(steps_s)) > 0.3 or np.quantile(steps_s, 0.99) < 5e-5:
-                raise request.error(
-                    f"its samples would be {step_s:.3g} s apart, which fits no eye tracker. Check the unit "
-                    "of the time column; --time-unit sets it where neither its name nor the format does."
-                )
-        yield piece
+        else:
+            yield piece
+            yield from pieces

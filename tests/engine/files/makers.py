@@ -83,7 +83,8 @@ def prolab(folder, units=True, media=lambda i: ("cxr.png", 420, 0, 1080, 1080, 2
         "Recording timestamp [ms],Sensor,Participant name,Recording name,Recording resolution height [px],"
         "Recording resolution width [px],Eyetracker timestamp [μs],Gaze point left X [DACS px],"
         "Gaze point left Y [DACS px],Gaze point right X [DACS px],Gaze point right Y [DACS px],Validity left,"
-        "Validity right,Eye position left Z [DACS mm],Gaze point left X [DACS mm],Gaze point left Y [DACS mm],"
+        "Validity right,Eye position left Z [DACS mm],Gaze point left X [DACS mm],"
+        "Gaze point left Y [DACS mm],"
         "Presented Media name,Presented Media position X [DACS px],Presented Media position Y [DACS px],"
         "Presented Media width [px],Presented Media height [px],Original Media width [px],"
         "Original Media height [px]"
@@ -160,7 +161,7 @@ def asc_samples(rows=ROWS, eyes=1, tail="\t..."):
 
 def asc(folder, body=None):
     body = body or f"START\t5000 \tLEFT\tSAMPLES\tEVENTS\n{asc_samples()}END\t5600\n"
-    head = "** CONVERTED FROM a.edf\nMSG\t10 !CAL box\n\t  -63     7   -44     4\nMSG\t20 GAZE_COORDS 0 0 1919 1079\n"
+    head = "** CONVERTED FROM a.edf\nMSG\t10 !CAL\n\t -63 7 -44 4\nMSG\t20 GAZE_COORDS 0 0 1919 1079\n"
     return write(folder / "eyelink.asc", head + body)
 
 
@@ -227,7 +228,8 @@ def plain_fixations(folder):
 
 
 def report(folder, scale=(1920, 1080)):
-    header = "RECORDING_SESSION_LABEL,TRIAL_INDEX,image,CURRENT_FIX_X,CURRENT_FIX_Y,CURRENT_FIX_START,CURRENT_FIX_DURATION"
+    header = "RECORDING_SESSION_LABEL,TRIAL_INDEX,image,CURRENT_FIX_X,CURRENT_FIX_Y,CURRENT_FIX_START,"
+    header += "CURRENT_FIX_DURATION"
     rows = [
         ("s1", 1, "a", x * scale[0], y * scale[1], round(t * 1e3), round(d * 1e3)) for x, y, t, d in FIXATIONS
     ]

@@ -36,7 +36,8 @@ def test_centred_coordinates_with_y_up(tmp_path):
 
 def test_trials_name_their_image_before_during_or_after_the_samples(tmp_path):
     body = (
-        f"MSG 4990 TRIALID 1\nMSG 4991 !V IMGLOAD FILL C:\\scans\\a 1.png\n{START}{asc_samples(ROWS[:20])}END 5195\n"
+        f"MSG 4990 TRIALID 1\nMSG 4991 !V IMGLOAD FILL C:\\scans\\a 1.png\n"
+        f"{START}{asc_samples(ROWS[:20])}END 5195\n"
         f"MSG 5196 TRIALID 2\n{START}{asc_samples(ROWS[20:40])}"
         "MSG 5260 10 !V IMGLOAD CENTER ../b.png 960 540 800 600\nMSG 5350 !V CLEAR 0 0 0\nEND 5395\n"
         f"MSG 5396 TRIALID 3\n{START}{asc_samples(ROWS[40:50])}END 5495\n"

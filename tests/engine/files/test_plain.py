@@ -48,7 +48,7 @@ def test_how_a_table_was_saved_changes_nothing(tmp_path, make, change):
         ("t_s;x_px;y_px\n0,5;1.234,5;5\n", "one decimal mark"),
         ("t_s,x_px,y_px\n" + "0,0.5,0.25\n" * 3, "between 0 and 1"),
         ("t_s,x_px,y_px\n" + "".join(f"{8 * i},5,5\n" for i in range(20)), "8 s apart"),
-        ("t_s,x_px,y_px,reader_id\n" + "0,5,5,a\n0,5,5,b\n" * 20, "changes with every row"),
+        ("t_s,x_px,y_px,reader_id\n" + "0,5,5,a\n0,5,5,b\n" * 20, "changes, with every row"),
         ("image_id,x,y,duration\na,0.5,0.5,1\n", "--time-unit"),
         ("image_id,x,y,duration_s\na,512,300,1\n", "like pixels"),
         ("image_id,x,y,duration_s\na,0.5,0.5,-1\n", "line 2: .* negative"),
