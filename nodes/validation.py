@@ -64,7 +64,7 @@ class Validation(Node):
             return []
         # The chunk before this one goes only now, so events may follow the whole chunk that they lie in.
         first_s = message.t_s[0]
-        keep_s = min(first_s - WAIT_S, self._targets[0].start_s) if self._targets else first_s - WAIT_S
+        keep_s = (min(first_s, self._targets[0].start_s) if self._targets else first_s) - WAIT_S
         while self._gaze and not keep_s <= self._gaze[0].t_s[-1] <= first_s + WAIT_S:
             self._gaze.popleft()
         self._gaze.append(message)
@@ -155,7 +155,7 @@ class Validation(Node):
             poor |= offset > self.max_offset_deg or loss > self.max_data_loss
         poor |= all(row["offset_deg"] is None for row in rows)
         count = len({row["start_s"] for row in rows})
-        self._run.notify(
+        (self._run.notify if poor else self._run.announce)(
             f"Validation on {count} {'simulated ' * (self._run.origin == 'simulated')}target{'s' * (count > 1)}: "
             f"{'; '.join(parts)}.{' Calibrate the tracker again.' * poor}"
         )

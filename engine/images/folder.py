@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 import msgspec
 
 from engine.errors import UserError
-from engine.images.image import Image, check_slices, discreetly
+from engine.images.image import Image, check_stack, discreetly
 
 EXTENSIONS = (".dcm", ".dicom", ".ima", ".png", ".jpg", ".jpeg")
 PSEUDONYMS = Path("private", "pseudonyms.json")
@@ -21,7 +21,7 @@ def open_image(path: Path, name: str | None = None) -> Image:
     with discreetly(name):
         if path.is_dir():
             files = sorted(file for file in path.iterdir() if file.is_file() and file.name[0] != ".")
-            check_slices(name, max(len(files), 1))
+            check_stack(name, max(len(files), 1))
             return _dicom([file for file in files if _format(file) == "dicom"], name)
         if (kind := _format(path)) == "dicom":
             return _dicom([path], name)

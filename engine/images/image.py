@@ -94,7 +94,7 @@ class Image:
                 f"Image '{name}' has {width}x{height} pixels; the limits are {MAX_PIXELS:,} pixels "
                 f"and {MAX_SIDE_PX:,} a side. Use a smaller copy."
             )
-        check_slices(name, n_slices)
+        check_stack(name, n_slices)
         self.name = name  # what messages call it
         self.size_px = size_px  # width, height
         self.n_slices = n_slices
@@ -104,13 +104,16 @@ class Image:
         """The DICOM PatientID, to group images by. It is patient data: never store or show it."""
         return None
 
-    def frame(self, slice: int | None = None) -> Frame:
-        """Slices count from 0, and None is the first."""
+    def check_slice(self, slice: int | None) -> None:
         if not 0 <= (slice or 0) < self.n_slices:
             raise UserError(
                 f"Image '{self.name}' has no slice {slice}: its slices are 0 to {self.n_slices - 1}. "
                 "Check that this is the image that was read."
             )
+
+    def frame(self, slice: int | None = None) -> Frame:
+        """Slices count from 0, and None is the first."""
+        self.check_slice(slice)
         with discreetly(self.name):
             return self._decode(slice or 0)
 
@@ -122,7 +125,7 @@ class Image:
         raise NotImplementedError
 
 
-def check_slices(name: str, count: int) -> None:
+def check_stack(name: str, count: int) -> None:
     if not 0 < count <= MAX_SLICES:
         raise UserError(f"Image '{name}' has {count:,} slices; the limit is {MAX_SLICES:,}. Split it.")
 

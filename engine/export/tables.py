@@ -1,0 +1,147 @@
+"""A study as CSV files that are safe to open in a spreadsheet."""
+
+import codecs
+import math
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.dataset
+import pyarrow.parquet as pq
+
+from engine import study as studies
+from engine.export.cells import escape
+from engine.export.session import BLOCK_ROWS, Block, Session
+from engine.messages import Event
+
+# What `engine process` needs beside each fixation, to make the same readings of them again.
+OF_READING = ("session_id", "reader_id", "width_px", "height_px", "reader_label", "origin")
+SPREADSHEET_ROWS = 1_048_576
+
+
+def export_csv(study: Path, out: Path, track: Callable[[list[Path]], Iterable[Path]]) -> Iterator[str]:
+    """Write the files, and yield notes for the user."""
+    readings = studies.read_table(study, "readings", ["reading_id", *OF_READING])
+    lengths = []
+    for folder in sorted(study.iterdir()):
+        if folder.name == "private" or not (files := studies.table_files(study, folder.name)):
+            continue
+        schema = pa.unify_schemas([pq.read_schema(file) for file in files], promote_options="permissive")
+        dataset = pa.dataset.dataset(files, schema)
+        tables = _tables(dataset, [name for name in dataset.schema.names if name != "dwell_s"])
+        if "reading_id" in dataset.schema.names:
+            tables = (_with_reading(table, readings) for table in tables)
+        lengths.append(write_csv(out / f"{folder.name}.csv", tables))
+        if "dwell_s" in dataset.schema.names:
+            cells = map(_dwell, _tables(dataset, ["reading_id", "origin", "dwell_s"]))
+            lengths.append(write_csv(out / "dwell.csv", cells))
+    for path in track(studies.journals(study)):
+        if (session := Session(path)).eyes:
+            (out / "samples").mkdir(exist_ok=True)
+            lengths.append(write_csv(out / "samples" / f"{path.stem}.csv", _samples(session)))
+    if long := sum(length >= SPREADSHEET_ROWS for length in lengths):
+        yield f"Files with more rows than a spreadsheet shows ({SPREADSHEET_ROWS:,}): {long}."
+
+
+def write_csv(path: Path, tables: Iterable[pa.Table]) -> int:
+    """Returns the number of rows."""
+    rows = 0
+    with path.open("xb") as file:
+        file.write(codecs.BOM_UTF8)  # or Excel reads it in the local code page
+        for i, table in enumerate(tables):
+            safe = pa.table(
+                [_cells(c.combine_chunks()) for c in table.columns], [*map(escape, table.column_names)]
+            )
+            pa.csv.write_csv(safe, file, pa.csv.WriteOptions(include_header=i == 0))
+            rows += len(table)
+    return rows
+
+
+def _cells(column: pa.Array) -> pa.Array:
+    if pa.types.is_floating(column.type):
+        return pc.if_else(pc.is_finite(column), column, None)
+    if pa.types.is_list(column.type):
+        column = pc.binary_join(column.cast(pa.list_(pa.string())), " ")
+    if pa.types.is_string(column.type):
+        coded = column.dictionary_encode()
+        return pa.array(map(escape, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
+    return column
+
+
+def _tables(dataset: pa.dataset.Dataset, columns: list[str]) -> Iterator[pa.Table]:
+    """Pieces of a useful size, however small the study's files are; at least one."""
+    schema = pa.schema(dataset.schema.field(name) for name in columns)
+    size = 1024 if "dwell_s" in columns else BLOCK_ROWS
+    batches, rows = [], 0
+    for batch in dataset.to_batches(
+        columns=columns, batch_size=size, batch_readahead=1, fragment_readahead=1
+    ):
+        batches.append(batch)
+        if (rows := rows + len(batch)) >= size:
+            yield pa.Table.from_batches(batches, schema)
+            batches, rows = [], 0
+    yield pa.Table.from_batches(batches, schema)
+
+
+def _with_reading(table: pa.Table, readings: pa.Table) -> pa.Table:
+    """Rows of a reading that is still open are left out."""
+    places = pc.index_in(table["reading_id"], readings["reading_id"].combine_chunks())
+    table, own = table.filter(places.is_valid()), readings.take(places.drop_null())
+    for name in OF_READING:
+        if name not in table.column_names:
+            table = table.append_column(name, own[name])
+    return table
+
+
+def _dwell(readings: pa.Table) -> pa.Table:
+    """One row for each cell that was looked at."""
+    grids = readings["dwell_s"].combine_chunks()
+    dwell_s, counts = grids.flatten().to_numpy(), grids.value_lengths().fill_null(0).to_numpy()
+    looked = np.flatnonzero(dwell_s)
+    owner = np.searchsorted(counts.cumsum(), looked, side="right")
+    grid = np.sqrt(counts[owner]).astype(int)
+    row, column = np.divmod(looked - (counts.cumsum() - counts)[owner], grid)
+    own = readings.take(owner)
+    cells = {"grid": grid, "row": row, "column": column, "dwell_s": dwell_s[looked]}
+    return pa.table({"reading_id": own["reading_id"], **cells, "origin": own["origin"]})
+
+
+def _samples(session: Session) -> Iterator[pa.Table]:
+    """Samples, and between them a row for each event: without those, gaze cannot be mapped to the image."""
+    starts_s = np.array([shown.start_s for shown in session.shown])
+    ends_s = np.array([*(shown.end_s for shown in session.shown), -math.inf])
+    ids = {
+        key: pa.array([getattr(s, key) for s in session.shown], pa.string())
+        for key in ("image_id", "reader_id")
+    }
+    for block in session.blocks():
+        table = _interleave(block)
+        t_s = table["t_s"].to_numpy()
+        latest = np.searchsorted(starts_s, t_s, side="right") - 1
+        places = pa.array(latest, mask=t_s >= ends_s[latest])
+        for key, values in ids.items():
+            table = table.add_column(table.num_columns - 1, key, values.take(places))
+        yield table.append_column("origin", pa.repeat(session.origin, len(table)))
+
+
+def _interleave(block: Block) -> pa.Table:
+    eyes = block.eyes_px
+    seen = np.isfinite(eyes).all(axis=2, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        mean = np.where(seen, eyes, 0).sum(axis=1) / seen.sum(axis=1)
+    columns = {"t_s": block.t_s, "x_px": mean[:, 0], "y_px": mean[:, 1]}
+    if eyes.shape[1] == 2:
+        columns |= dict(
+            zip(("left_x_px", "left_y_px", "right_x_px", "right_y_px"), eyes.reshape(-1, 4).T, strict=True)
+        )
+    events = [note for note in block.notes if isinstance(note, Event)]
+    times_s = pa.array([event.t_s for event in events], pa.float64())
+    texts = pa.array([event.text for event in events], pa.string())
+    table = pa.concat_tables(
+        [pa.table(columns), pa.table({"t_s": times_s, "event": texts})], promote_options="default"
+    )
+    places = np.searchsorted(np.maximum.accumulate(block.t_s), times_s)
+    return table.take(np.insert(np.arange(len(eyes)), places, len(eyes) + np.arange(len(events))))
