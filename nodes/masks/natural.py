@@ -24,7 +24,7 @@ def natural_mask(
     if image is not None:
         evidence = Evidence(patch, image)
         score = evidence.score if model is None else fitted_score(evidence.cues(), model)
-        if (mask := patch.paste(score)).any():
+        if (mask := patch.paste(patch.tidy(score))).any():
             return mask
     return patch.paste(MARGIN - patch.outside)
 

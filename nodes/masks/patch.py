@@ -46,6 +46,15 @@ class Patch:
         how = cv2.INTER_AREA if len(part) > self.shape[0] else cv2.INTER_LINEAR
         return np.asarray(cv2.resize(part[::step, ::step], self.shape[::-1], interpolation=how), np.uint8)
 
+    def tidy(self, score: Map) -> Map:
+        """Turn the sign of `score` in holes, and in islands that the gaze's outline does not touch."""
+        solid = np.zeros(self.shape, np.uint8)
+        borders, _ = cv2.findContours((score > 0).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        cv2.drawContours(solid, borders, -1, (1,), cv2.FILLED)
+        islands = cv2.connectedComponents(solid)[1]
+        lesion = (solid > 0) & np.isin(islands, islands[self.outside < 0])
+        return np.where(lesion, np.abs(score), -np.abs(score))
+
     def paste(self, score: Map) -> Bools:
         """Where `score` is positive, at the image's size. Interpolating first keeps the border smooth."""
         mask = np.zeros(self.size_px[::-1], bool)
@@ -72,6 +81,7 @@ def _cluster(fixations: Records, size_px: tuple[int, int]) -> tuple[Floats, floa
     degree_px = float(np.median(seen["image_px_per_deg"]))
     if not degree_px > 0:
         degree_px = max(size_px) / DEGREES_PER_IMAGE
+    degree_px = max(degree_px, 4)  # however far the view is zoomed in, a mask must cover whole pixels
 
     points = np.column_stack([seen["x"], seen["y"]]).clip(0, 1 - 1e-9) * size_px
     gaps = _gaps(points)

@@ -15,6 +15,7 @@ from engine.images import Image, ImageFolder, open_image
 from engine.images.image import Pixels, discreetly
 from engine.messages import FIXATION, Reading
 from engine.node import Run
+from engine.study import write_whole
 from nodes.masks.hull import hull_mask
 from nodes.masks.model import MaskModel
 from nodes.masks.natural import natural_mask
@@ -117,10 +118,8 @@ def _open(path: Path, name: str, version: object) -> tuple[Image, dict[int | Non
 
 
 def _save(mask: Bools, path: Path) -> None:
-    """The file appears whole or not at all. `mask` is overwritten."""
+    """Overwrites `mask`, which saves a copy of a large image."""
     pixels = mask.view(np.uint8)
     pixels *= 255
     path.parent.mkdir(parents=True, exist_ok=True)
-    part = path.with_name(f".{path.stem}.part")
-    part.write_bytes(cv2.imencode(".png", pixels, _PNG)[1].data)
-    part.replace(path)
+    write_whole(path, cv2.imencode(".png", pixels, _PNG)[1].tobytes())

@@ -1,0 +1,137 @@
+"""Fitting the natural-viewing mask model to a few expert masks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GroupKFold
+
+from engine.arrays import Bools, Records
+from engine.errors import UserError
+from engine.images import ImageFolder
+from engine.images.image import Pixels
+from engine.messages import FIXATION
+from engine.study import read_table
+from nodes.masks.model import CUES, MaskModel
+from nodes.masks.natural import Evidence, fitted_score
+from nodes.masks.patch import Patch
+from nodes.masks.smoothing import Map
+
+FOLDS = 5  # and so the fewest images that will do
+MAX_READINGS = 500  # thirteen numbers have long settled by then
+CELLS = 1000  # drawn from each reading
+
+
+class Example(NamedTuple):
+    """One reading with its expert mask, on the cells of its patch."""
+
+    image_id: str
+    patch: Patch
+    cues: Map
+    default_score: Map
+    expert: Bools
+    missed: float  # the expert's area outside the patch
+
+    @classmethod
+    def of(cls, image_id: str, fixations: Records, image: Pixels, expert: Bools) -> "Example":
+        patch = Patch(fixations, (expert.shape[1], expert.shape[0]))
+        evidence, part = Evidence(patch, image), expert[patch.box]
+        missed = (expert.sum() - part.sum()) * evidence.score.size / part.size
+        cells = patch.crop(expert.astype(np.uint8) * 255) > 127
+        return cls(image_id, patch, evidence.cues(), evidence.score, cells, float(missed))
+
+    def dice(self, model: MaskModel | None) -> float:
+        score = self.default_score if model is None else fitted_score(self.cues, model)
+        return dice(self.patch.tidy(score) > 0, self.expert, self.missed)
+
+
+def dice(a: Bools, b: Bools, missed: float = 0) -> float:
+    """Overlap from 0 to 1, where `missed` is area that only one of them has beyond the arrays."""
+    total = np.count_nonzero(a) + np.count_nonzero(b) + missed
+    return float(2 * np.count_nonzero(a & b) / total) if total else 1.0
+
+
+def fit(examples: Sequence[Example]) -> MaskModel:
+    rng = np.random.default_rng(0)
+    drawn = [(example, rng.choice(example.expert.size, CELLS, replace=False)) for example in examples]
+    cues = np.concatenate([e.cues.reshape(-1, len(CUES))[cells] for e, cells in drawn], dtype=np.float64)
+    lesion = np.concatenate([e.expert.ravel()[cells] for e, cells in drawn])
+    if lesion.all() or not lesion.any():
+        raise UserError(
+            "The expert masks have no border near the gaze. Check that they are white on black, "
+            "and belong to these images."
+        )
+    scale = cues.std(0) + 0.01  # grey images have no colour cues
+    regression = LogisticRegression(C=0.1, solver="newton-cholesky").fit(cues / scale, lesion)
+    weights = dict(zip(CUES, (regression.coef_[0] / scale).round(5).tolist(), strict=True))
+    return MaskModel("gaze-engine mask model 1", weights, round(float(regression.intercept_[0]), 5))
+
+
+def cross_validate(examples: Sequence[Example]) -> tuple[float, float]:
+    """Mean Dice of the default, and of models that were fitted without the image that they are scored on."""
+    fitted = []
+    for train, test in GroupKFold(FOLDS).split(examples, groups=[e.image_id for e in examples]):
+        model = fit([examples[i] for i in train])
+        fitted += [examples[i].dice(model) for i in test]
+    return float(np.mean([example.dice(None) for example in examples])), float(np.mean(fitted))
+
+
+def read_examples(study: Path, images: Path, masks: Path, notify: Callable[[str], None]) -> list[Example]:
+    """The study's naturally viewed readings that have an expert mask with a lesion in it."""
+    if not masks.is_dir():
+        raise UserError(f"The folder {masks} does not exist. Give the expert masks' folder with --masks.")
+    pictures, experts = ImageFolder(images, study), ImageFolder(masks)
+    examples: list[Example] = []
+    for image_id, slice, fixations in _viewings(study):
+        # Also under the image's file name, which a pseudonym hides, and with another extension than it has.
+        if (path := pictures.find(image_id)) is None:
+            names = [image_id]
+        else:
+            names = [image_id, path.name, path.stem if path.suffix[1:].isalpha() else path.name]
+        if (name := next(filter(experts.find, names), None)) is None:
+            continue
+        image, outline = pictures.open(image_id), experts.open(name)
+        if (outline.size_px, outline.n_slices) != (image.size_px, image.n_slices):
+            theirs, ours = ("{}x{}x{}".format(*i.size_px, i.n_slices) for i in (outline, image))
+            raise UserError(
+                f"The expert mask of '{image_id}' is {theirs} (width x height x slices), but the image is {ours}. "
+                "Save the mask at the image's size."
+            )
+        if (expert := lesion_of(outline.pixels(slice))).any():
+            examples.append(Example.of(image_id, fixations, image.pixels(slice), expert))
+        if len(examples) == MAX_READINGS:
+            notify(f"Using the first {MAX_READINGS} readings with an expert mask; more would add nothing.")
+            break
+    if (count := len({example.image_id for example in examples})) < FOLDS:
+        raise UserError(
+            f"{masks} has a mask with a lesion for {count} of the images that were viewed naturally in {study}; "
+            f"at least {FOLDS} are needed, and 50 are better. Name each mask as its image, such as ID.png."
+        )
+    return examples
+
+
+def lesion_of(expert: Pixels) -> Bools:
+    """Takes white or a colour on black, also with a JPEG's fringe, and label maps such as 0 and 1."""
+    levels = expert.max(-1) if expert.ndim == 3 else expert
+    brightest = int(levels.max())
+    return levels > (brightest // 2 if brightest > 63 else 0)
+
+
+def _viewings(study: Path) -> Iterator[tuple[str, int | None, Records]]:
+    """The image, slice and fixations of each reading that `natural_mask` would be given."""
+    names = list(FIXATION.names or ())
+    table = read_table(study, "fixations", ["reading_id", *names]).sort_by("start_s")
+    fixations = np.empty(len(table), FIXATION)
+    for name in names:
+        fixations[name] = table[name].to_numpy()
+    groups = table.select(["reading_id"]).append_column("row", [np.arange(len(table))])
+    groups = groups.group_by("reading_id", use_threads=False).aggregate([("row", "list")])
+    rows = dict(zip(groups["reading_id"].to_pylist(), groups["row_list"], strict=True))
+    readings = read_table(study, "readings", ["reading_id", "image_id", "slice", "reader_label", "start_s"])
+    for reading in readings.sort_by([("image_id", "ascending"), ("start_s", "ascending")]).to_pylist():
+        if reading["reading_id"] in rows and reading["reader_label"] != 0:
+            own = fixations[rows[reading["reading_id"]].values.to_numpy()]
+            if own["on_image"].any() and not own["tracing"].any():
+                yield reading["image_id"], reading["slice"], own
