@@ -72,9 +72,7 @@ class TargetOff(ViewerEvent, tag="target_off"):
     pass
 
 
-_DECODER = msgspec.json.Decoder(
-    ImageOn | View | ImageOff | TraceOn | TraceOff | Pause | Resume | TargetOn | TargetOff
-)
+_DECODER = msgspec.json.Decoder(ImageOn | View | ImageOff | TraceOn | TraceOff | Pause | Resume | TargetOn | TargetOff)
 
 
 def parse(text: str) -> ViewerEvent:

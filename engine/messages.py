@@ -145,3 +145,33 @@ class Row(Message):
 
     topic: str
     values: dict[str, Any]
+
+
+# The state of a live run. Not journalled, so no result may depend on it.
+
+
+class Stream(Message):
+    """How gaze arrived over the last half second."""
+
+    name: str
+    rate_hz: float  # measured from timestamps; 0 while the stream is stalled
+    valid_share: float  # holes included
+    lag_s: float  # from capture to arrival
+
+
+class Health(Message):
+    """How one process is keeping up."""
+
+    process: str
+    nodes: list[str]  # those still running
+    busy: str | None  # the node at work
+    lag_s: float  # how long messages waited for it
+
+
+class Status(Message):
+    """Sent twice a second to each node that takes it, whatever its inputs."""
+
+    stream: Stream | None
+    health: list[Health]
+    alarms: dict[str, str]  # kind -> text, for as long as it holds
+    warnings: list[str]  # the latest that nodes gave

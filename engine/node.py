@@ -32,6 +32,7 @@ class Node(msgspec.Struct, dict=True, forbid_unknown_fields=True):
     columns: ClassVar[Columns] = {}  # what it adds to each reading's row
     tables: ClassVar[dict[str, Columns]] = {}  # topic -> columns of the `Row`s that it emits
     live_only: ClassVar[bool] = False  # left out when recorded data is processed
+    urgent: ClassVar[bool] = False  # gets each message before the other nodes that take it
 
     def gather(self, run: "Run") -> object:
         """Check the set-up, and return as plain data whatever outside state the results depend on.
@@ -48,7 +49,7 @@ class Node(msgspec.Struct, dict=True, forbid_unknown_fields=True):
         return ()
 
     def idle(self) -> None:
-        """Called in a live run when no message waits, at least ten times a second. For sinks."""
+        """Called ten times a second in a live run. For sinks."""
 
     def finish(self) -> Iterable[Message]:
         """No more input will come: emit what is still held."""
@@ -60,6 +61,10 @@ class Source(Node):
 
     live_only = True
     origin: ClassVar[str] = "tracker"
+
+    def own_images(self, study: Path) -> Path | None:
+        """The image folder, for a source that makes its own images."""
+        return None
 
     def stream(self, emit: Emit, stop: threading.Event) -> None:
         """Call `emit` (from any thread) until the input ends, or `stop` is set and the input is drained."""
@@ -78,6 +83,7 @@ class Run:
     images: Path | None  # the image folder, if masks are on
     gathered: Any
     notify: Callable[[str], None]  # shows a warning to the operator
+    announce: Callable[[str], None]  # shows plain information, such as an address
 
     @property
     def screen(self) -> Screen:

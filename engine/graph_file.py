@@ -1,0 +1,140 @@
+"""Reads graph.yaml, checks all of it, and writes the default one."""
+
+import string
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import yaml
+
+from engine.errors import UserError
+from engine.graph import Graph, Spec, convert, suggest
+from engine.messages import Reading, Row
+from engine.node import Source
+from engine.screen import Screen
+
+MAX_BYTES, MAX_NODES, MAX_PROCESSES = 1 << 20, 64, 16
+DEFAULT_SCREEN = Screen((1920, 1080), (528, 297), 650)
+
+Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{1,32}$")]
+
+
+class GraphFile(msgspec.Struct, forbid_unknown_fields=True):
+    nodes: Annotated[dict[Name, dict[str, Any] | None], msgspec.Meta(min_length=1, max_length=MAX_NODES)]
+    screen: Screen | None = None
+    study: str = "study"
+    images: str | None = None
+
+
+class _Wiring(msgspec.Struct):
+    """The keys of a node that are not its settings."""
+
+    use: str | None = None
+    inputs: list[str] | str | None = None
+    process: Name | None = None
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        """PyYAML would keep only the last of two equal keys."""
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen and isinstance(key, yaml.ScalarNode):
+                raise UserError(f"Line {key.start_mark.line + 1}: '{key.value}' appears twice. Rename or remove one.")
+            seen.add(key.value if isinstance(key, yaml.ScalarNode) else "")
+        return super().construct_mapping(node, deep)
+
+
+def load(path: Path) -> tuple[Graph, GraphFile]:
+    if not path.is_file():
+        raise UserError(f"There is no graph file {path}. `engine init DIR` writes one.")
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is larger than {MAX_BYTES >> 20} MiB, so it is not a graph file.")
+    try:
+        return _parse(path.read_bytes(), str(path.resolve().parent))
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+
+
+def default() -> Graph:
+    """The default graph for recorded data: no source, and no screen yet."""
+    graph, _ = _parse(template("lsl", DEFAULT_SCREEN).encode(), None, checked=False)
+    graph.screen = None
+    return graph
+
+
+def template(source: str, screen: Screen) -> str:
+    folder = resources.files("engine") / "templates"
+    return string.Template((folder / "graph.yaml").read_text("utf-8")).substitute(
+        source=(folder / f"{source}.yaml").read_text("utf-8").rstrip(),
+        size_px=f"[{screen.size_px[0]}, {screen.size_px[1]}]",
+        size_mm=f"[{screen.size_mm[0]:g}, {screen.size_mm[1]:g}]",
+        distance_mm=f"{screen.distance_mm:g}",
+    )
+
+
+def _parse(text: bytes, folder: str | None, checked: bool = True) -> tuple[Graph, GraphFile]:
+    try:
+        content = yaml.load(text, _Loader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise UserError(f"This is not valid YAML: {error}") from error
+    file: GraphFile = convert(content, GraphFile, "Top level")
+    graph, previous = Graph({}, file.screen, folder), None
+    for name, keys in file.nodes.items():
+        wiring: _Wiring = convert(keys or {}, _Wiring, f"Node '{name}'")
+        inputs = [wiring.inputs] if isinstance(wiring.inputs, str) else wiring.inputs
+        settings = {key: value for key, value in (keys or {}).items() if key not in _Wiring.__struct_fields__}
+        process = wiring.process or (graph.nodes[previous].process if previous else "main")
+        graph.nodes[name] = Spec(wiring.use or name, inputs or [], process, settings)
+        if inputs is None and previous and (not checked or graph.node_class(name).takes):
+            graph.nodes[name].inputs = [previous]
+        previous = name
+    if checked:
+        _check(graph)
+    return graph, file
+
+
+def _check(graph: Graph) -> None:
+    earlier: list[str] = []
+    for name in graph.nodes:
+        graph.build(name)
+        _check_inputs(graph, name, earlier)
+        earlier.append(name)
+    for use, purpose in ("journal", "raw input"), ("store", "results"):
+        if len(graph.using(use)) != 1:
+            raise UserError(f"The graph needs exactly one node with 'use: {use}', or {purpose} would be lost.")
+    used = {link for name in graph.nodes for link in graph.links(name)}
+    for name in graph.nodes:
+        for kind in {Reading, Row}.intersection(graph.node_class(name).emits):
+            if (name, kind) not in used:
+                raise UserError(f"Node '{name}': nothing takes its results. Add it to the store's 'inputs'.")
+    if len({spec.process for spec in graph.nodes.values()}) > MAX_PROCESSES:
+        raise UserError(f"The graph has more than {MAX_PROCESSES} processes. Put some nodes together.")
+
+
+def _check_inputs(graph: Graph, name: str, earlier: list[str]) -> None:
+    spec, node = graph.nodes[name], graph.node_class(name)
+    for parent in spec.inputs:
+        if parent not in earlier:
+            fix = "List each node after its inputs." if parent in graph.nodes else suggest(parent, earlier)
+            raise UserError(f"Node '{name}': 'inputs' names '{parent}', which is no node above it. {fix}")
+        if issubclass(graph.node_class(parent), Source) and not node.live_only:
+            raise UserError(
+                f"Node '{name}': 'inputs' bypasses the journal, so no replay could repeat it. Take the journal instead of '{parent}'."
+            )
+    links = list(graph.links(name))
+    useless = [parent for parent in spec.inputs if parent not in dict(links)]
+    if useless or (node.takes and not links):
+        fitting = [other for other in earlier if any(issubclass(k, node.takes) for k in graph.node_class(other).emits)]
+        raise UserError(
+            f"Node '{name}' takes {', '.join(kind.__name__ for kind in node.takes) or 'nothing'}, which its "
+            f"'inputs' {useless} do not emit. "
+            + (f"Choose from: {', '.join(fitting)}." if fitting else "Move it or change them.")
+        )
+    kinds = [kind for _, kind in links if kind is not Row]
+    for kind in kinds:
+        if kinds.count(kind) > 1:
+            raise UserError(
+                f"Node '{name}' would get each {kind.__name__} twice. Keep only one of the 'inputs' that emit it."
+            )

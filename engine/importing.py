@@ -1,0 +1,131 @@
+"""Brings recordings, fixation tables and other studies' sessions into a study.
+
+Input is first copied to a journal and then replayed from it. So a bad file leaves nothing behind, and a
+file that is already there is known by its content.
+"""
+
+import copy
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from engine import graph_file, journal, session
+from engine import study as layout
+from engine.errors import UserError
+from engine.flow import Tell
+from engine.graph import Graph
+from engine.messages import Gaze, Input, Tick
+from engine.replay import replay
+from engine.screen import Screen
+
+
+@dataclass
+class Importer:
+    study: Path
+    graph: Graph | None  # None: the default for files, and its own for a session
+    screen: Screen | None
+    time_unit: Literal["s", "ms", "us"] | None
+    models: dict[str, Path]  # by kind of node
+    notify: Tell
+    progress: Callable[[float], None]
+
+    def sessions_of(self, source: Path) -> list[Path]:
+        """Another study's journals, oldest first. Its image folder carries over."""
+        if not (paths := layout.journals(source)):
+            raise UserError("This study has no journals to replay. Copy its journals folder too.")
+        images = layout.images_folder(source)
+        if images and images.is_dir() and not layout.images_folder(self.study):
+            layout.images_folder(self.study, images)
+        return sorted(paths, key=lambda path: journal.header(path).created)
+
+    def add(self, path: Path) -> str | None:
+        """Returns the new session's id, or None if the study has it already."""
+        return self._add_session(path) if path.suffix == ".journal" else self._add_file(path)
+
+    def _add_file(self, path: Path) -> str | None:
+        from engine.files import open_recording
+
+        recording = open_recording(path, self.screen or (self.graph and self.graph.screen), self.time_unit)
+        graph = copy.deepcopy(self.graph) or graph_file.default()
+        graph.screen = recording.screen or graph_file.DEFAULT_SCREEN  # which a fixation table never uses
+
+        def records() -> Iterator[bytes]:
+            for message in with_ticks(recording.messages):
+                yield journal.record(message)
+                self.progress(recording.progress() / 2)
+            for note in recording.notes:
+                self.notify(note)
+
+        header = self._prepare(graph, "file-" + "0" * 16, recording.origin)
+        return self._add(header, records(), name_by_content=True)
+
+    def _add_session(self, path: Path) -> str | None:
+        source = path.resolve().parents[1]
+        header, messages = journal.read(path)
+        if (source / "open" / header.session_id).exists():
+            with session.claim(source, header.session_id) as ended:
+                if not ended:
+                    raise UserError("This session is still being recorded. Process it when it has ended.")
+        if self.graph or self.screen or self.models:
+            graph = copy.deepcopy(self.graph) or header.graph
+            graph.screen = self.screen or header.graph.screen  # the monitor it was recorded on
+            changed = [name for kind in self.models for name in graph.using(kind)]
+            kept = {} if self.graph else {k: v for k, v in header.gathered.items() if k not in changed}
+            created, header = header.created, self._prepare(graph, header.session_id, header.origin, kept)
+            header.created = created
+        return self._add(header, map(journal.record, messages), name_by_content=False)
+
+    def _prepare(
+        self, graph: Graph, session_id: str, origin: str, kept: dict[str, object] | None = None
+    ) -> journal.Header:
+        graph.use_models(self.models)
+        images = layout.images_folder(self.study)
+        return session.prepare(graph, session_id, origin, self.study, images, False, self.notify, kept)
+
+    def _add(self, header: journal.Header, records: Iterable[bytes], name_by_content: bool) -> str | None:
+        with tempfile.TemporaryDirectory(dir=self.study / "journals", prefix=".draft-") as folder:
+            draft, digest, count = Path(folder) / "journal", hashlib.sha256(), 0
+            with draft.open("wb") as file:
+                file.write(journal.opening(header))
+                for record in records:
+                    file.write(record)
+                    digest.update(record)
+                    count += 1
+                if name_by_content:
+                    header.session_id = f"file-{digest.hexdigest()[:16]}"
+                    file.seek(0)
+                    file.write(journal.opening(header))
+                file.flush()
+                os.fsync(file.fileno())
+            path = layout.journal_path(self.study, header.session_id)
+            if path.exists():
+                return None
+            with session.claim(self.study, header.session_id) as ours:
+                if not ours:
+                    return None
+                draft.replace(path)
+                try:
+                    messages = self._reporting(journal.read(path)[1], count)
+                    replay(header, messages, self.study, layout.images_folder(self.study), self.notify)
+                except UserError:
+                    session.discard(self.study, header.session_id)
+                    raise
+        session.mark_complete(self.study, header.session_id)
+        return header.session_id
+
+    def _reporting(self, messages: Iterable[Input], count: int) -> Iterator[Input]:
+        for done, message in enumerate(messages):
+            self.progress(0.5 + done / count / 2)
+            yield message
+
+
+def with_ticks(messages: Iterable[Input]) -> Iterator[Input]:
+    """Recorded events come before the gaze that follows them, so gaze need not wait for the next event."""
+    for message in messages:
+        yield message
+        if isinstance(message, Gaze) and len(message.t_s):
+            yield Tick(float(min(message.t_s[0], message.t_s[-1])))

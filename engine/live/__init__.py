@@ -1,0 +1,1 @@
+"""A live run: a launcher, and one worker for each process that the graph names."""

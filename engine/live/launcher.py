@@ -1,0 +1,213 @@
+"""Starts a graph's processes, watches them, and drains them."""
+
+import contextlib
+import os
+import pkgutil
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+import zmq
+
+from engine import journal, session, wire
+from engine import study as layout
+from engine.errors import UserError
+from engine.flow import Link, links_between, path_of
+from engine.graph import Graph
+from engine.live import protocol
+from engine.live.protocol import LAUNCHER, Beat, Crashed, Data, End, Go, Gone, Plan, Ready, Said
+from engine.live.signals import on_stop
+from engine.live.terminal import Terminal
+from engine.live.watch import Watch
+from engine.messages import Reading, Status, Stream
+from engine.node import Source
+from engine.replay import warn
+
+STATUS_S = 0.5
+IMPATIENT_S = 3  # a second Ctrl-C after this long ends a run that will not drain
+
+
+def run(graph: Graph, study: Path, images: Path | None) -> tuple[str | None, list[str]]:
+    """Run one session. Returns its id (None if it never began) and what went wrong."""
+    [entry] = graph.using("journal")
+    source = graph.build(graph.nodes[entry].inputs[0])
+    if not isinstance(source, Source):
+        raise UserError(f"Node '{entry}': its 'inputs' must be a source, such as a node with 'use: lsl'.")
+    layout.create(study)
+    layout.require(study)
+    images = layout.images_folder(study, images or source.own_images(study))
+    session_id = f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    header = session.prepare(graph, session_id, source.origin, study, images, True, warn)
+
+    with (
+        session.lock(study, session_id, "owner"),
+        tempfile.TemporaryDirectory(prefix="gaze-") as folder,
+        zmq.Context() as context,
+        Terminal(header.origin, study) as terminal,
+    ):
+        layout.write_whole(layout.journal_path(study, session_id), journal.opening(header))
+        launcher = Launcher(header, study, terminal, context)
+        try:
+            launcher.run(folder, images)
+        finally:
+            launcher.close()
+    if not launcher.began:
+        session.discard(study, session_id)
+    elif not launcher.failures:
+        session.mark_complete(study, session_id)
+    return session_id if launcher.began else None, launcher.failures
+
+
+class Launcher:
+    def __init__(
+        self, header: journal.Header, study: Path, terminal: Terminal, context: zmq.Context[zmq.Socket[bytes]]
+    ):
+        self.began = False
+        self.failures: list[str] = []
+        self._header, self._graph, self._study = header, header.graph, study
+        self._terminal, self._context, self._watch = terminal, context, Watch(header.graph, study)
+        self._links = _links(header.graph)
+        self._workers: dict[str, subprocess.Popen[bytes]] = {}
+        self._addresses: dict[str, str] = {}
+        self._outboxes: dict[str, zmq.Socket[bytes]] = {}
+        self._stop_asked_s: float | None = None
+        self._stop_sent = self._abandoned = False
+
+    def run(self, folder: str, images: Path | None) -> None:
+        on_stop(lambda _number, _frame: self._interrupt())
+        self._inbox, address = protocol.inbox(self._context, folder, LAUNCHER)
+        for process in dict.fromkeys(spec.process for spec in self._graph.nodes.values()):
+            session_id, image_folder = self._header.session_id, str(images) if images else None
+            self._spawn(Plan(process, str(self._study), image_folder, session_id, self._links, folder, address))
+        status_s = 0.0
+        while self._watch.running and not self._abandoned:
+            with contextlib.suppress(zmq.Again):
+                self._handle(protocol.decode(self._inbox.recv()))
+            self._notice_deaths()
+            if self._stop_asked_s is not None and not self._stop_sent:
+                if not self.began:
+                    return
+                self._stop_sent = True
+                self._terminal.say("Finishing…")
+                for worker in self._workers.values():
+                    _tell(worker, b"stop\n")
+            if self.began and time.monotonic() > status_s:
+                status_s = time.monotonic() + STATUS_S
+                self._share_status()
+        if self._abandoned:
+            self.failures.append(f"Stopped without waiting for: {', '.join(self._watch.running)}.")
+
+    def close(self) -> None:
+        """End every worker: by closing its input once it has finished, and by force otherwise."""
+        for worker in self._workers.values():
+            with contextlib.suppress(OSError):
+                worker.stdin and worker.stdin.close()
+        for worker in self._workers.values():
+            try:
+                worker.wait(0 if self._watch.running else 5)
+            except subprocess.TimeoutExpired:
+                worker.kill()
+                worker.wait()
+        self._context.destroy(linger=0)
+
+    def _spawn(self, plan: Plan) -> None:
+        # Maths libraries would each start a thread per core, which only costs time here.
+        environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **os.environ}
+        command = [sys.executable, "-P", "-m", "engine.live", plan.process]
+        worker = subprocess.Popen(command, stdin=subprocess.PIPE, cwd=self._graph.folder, env=environment)
+        self._workers[plan.process] = worker
+        _tell(worker, msgspec.json.encode(plan) + b"\n")
+
+    def _handle(self, frame: protocol.Frame) -> None:
+        match frame:
+            case Ready():
+                self._addresses[frame.process] = frame.address
+                if self._addresses.keys() == self._workers.keys() and not self.failures:
+                    self._begin()
+            case Data():
+                message = wire.decoder(pkgutil.resolve_name(self._links[frame.link].kind)).decode(frame.message)
+                if isinstance(message, Stream):
+                    self._watch.stream = message
+                else:
+                    self._terminal.add(message.row)
+            case Said():
+                self._watch.warnings.extend([frame.text] if frame.warning else [])
+                self._terminal.say(frame.text, frame.warning)
+            case Beat():
+                self._watch.beat(frame)
+            case Crashed():
+                self._fail([frame.node], frame.text)
+            case End():
+                self._watch.running.pop(frame.node, None)
+                if issubclass(self._graph.node_class(frame.node), Source):
+                    self._ask_to_stop()
+
+    def _begin(self) -> None:
+        for process, address in self._addresses.items():
+            self._outboxes[process] = protocol.outbox(self._context, address)
+            self._outboxes[process].send(wire.encode(Go(self._addresses)))
+        self.began = True
+        self._watch.begin()
+        self._terminal.ready(self._header.session_id)
+
+    def _notice_deaths(self) -> None:
+        for process, worker in list(self._workers.items()):
+            if worker.poll() is not None:
+                del self._workers[process]
+                with contextlib.suppress(OSError):
+                    worker.stdin and worker.stdin.close()
+                if nodes := [name for name, home in self._watch.running.items() if home == process]:
+                    names = ", ".join(f"'{name}'" for name in nodes)
+                    self._fail(nodes, f"Process '{process}' died (code {worker.returncode}) with node {names}.")
+                for name in nodes:
+                    del self._watch.running[name]
+                for socket in self._outboxes.values():
+                    socket.send(wire.encode(Gone(process)))
+
+    def _fail(self, nodes: list[str], text: str) -> None:
+        """A person's gaze cannot be had again, so its recording goes on if it can. Any other run ends."""
+        self.failures.append(text)
+        self._watch.crashed += nodes
+        [entry] = self._graph.using("journal")
+        recording = not {entry, *self._graph.nodes[entry].inputs}.intersection(nodes)
+        if self.began and recording and self._header.origin == "tracker" and self._stop_asked_s is None:
+            self._terminal.say(f"{text}\nRaw recording goes on, and the readings can be rebuilt from it.", True)
+        else:
+            self._ask_to_stop()
+
+    def _interrupt(self) -> None:
+        self._abandoned |= self._stop_asked_s is not None and time.monotonic() > self._stop_asked_s + IMPATIENT_S
+        self._ask_to_stop()
+
+    def _ask_to_stop(self) -> None:
+        self._stop_asked_s = self._stop_asked_s or time.monotonic()
+
+    def _share_status(self) -> None:
+        status = self._watch.status(stopping=self._stop_sent)
+        self._terminal.show(status)
+        frame = wire.encode(Data(len(self._links) - 1, time.monotonic(), msgspec.Raw(wire.encode(status))))
+        for process in {self._watch.running.get(name) for name in self._links[-1].takers} - {None}:
+            self._outboxes[str(process)].send(frame)
+
+
+def _links(graph: Graph) -> list[Link]:
+    """The graph's links, with the launcher taking what the terminal shows. The last link is its `Status`."""
+    [store], [entry] = graph.using("store"), graph.using("journal")
+    shown = {(sender, path_of(Reading)) for sender, kind in graph.links(store) if kind is Reading}
+    shown.add((graph.nodes[entry].inputs[0], path_of(Stream)))
+    takers = {(link.sender, link.kind): link.takers for link in links_between(graph, graph.nodes)}
+    takers |= {key: (*takers.get(key, ()), LAUNCHER) for key in shown}
+    takers[LAUNCHER, path_of(Status)] = tuple(n for n in graph.nodes if Status in graph.node_class(n).takes)
+    return [Link(*key, names) for key, names in takers.items()]
+
+
+def _tell(worker: subprocess.Popen[bytes], line: bytes) -> None:
+    assert worker.stdin
+    with contextlib.suppress(OSError):  # a worker that has died is noticed elsewhere
+        worker.stdin.write(line)
+        worker.stdin.flush()

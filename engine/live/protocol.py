@@ -1,0 +1,100 @@
+"""What the launcher and its workers say to each other, and the ZeroMQ sockets that they use.
+
+Each process has one PULL socket as its inbox, and a PUSH socket to each process that it sends to.
+"""
+
+import os
+from typing import Any
+
+import msgspec
+import zmq
+
+from engine import wire
+from engine.flow import Link
+from engine.journal import Header
+
+LAUNCHER = "(launcher)"  # stands for a node and for a process
+
+
+class Plan(msgspec.Struct):
+    """One line of JSON on a worker's standard input. A second line asks its sources to stop."""
+
+    process: str
+    study: str
+    images: str | None
+    session_id: str
+    links: list[Link]
+    folder: str  # private to this run
+    launcher: str  # address
+
+
+class Frame(msgspec.Struct, tag=True, array_like=True):
+    pass
+
+
+class Data(Frame):
+    link: int  # index into the plan's links
+    sent_s: float
+    message: msgspec.Raw
+
+
+class Ready(Frame):
+    process: str
+    address: str
+
+
+class Go(Frame):
+    addresses: dict[str, str]
+
+
+class End(Frame):
+    """A node sends no more. `broken`: it or a node before it crashed, so its output is incomplete."""
+
+    node: str
+    broken: bool
+
+
+class Said(Frame):
+    text: str
+    warning: bool
+
+
+class Crashed(Frame):
+    node: str
+    text: str
+
+
+class Beat(Frame):
+    busy: str | None
+    lag_s: float
+    process: str
+
+
+class Gone(Frame):
+    """A process has died."""
+
+    process: str
+
+
+decode = wire.decoder(Data | Ready | Go | End | Said | Crashed | Beat | Gone).decode
+
+
+def process_of(header: Header, node: str) -> str:
+    return LAUNCHER if node == LAUNCHER else header.graph.nodes[node].process
+
+
+def inbox(context: zmq.Context[Any], folder: str, name: str) -> tuple[zmq.Socket[bytes], str]:
+    socket = context.socket(zmq.PULL)
+    socket.rcvhwm, socket.rcvtimeo, socket.linger = 0, 100, 0
+    path = os.path.join(folder, name)  # noqa: PTH118
+    has_ipc = os.name != "nt" and len(path.encode()) < zmq.IPC_PATH_MAX_LEN
+    socket.bind(f"ipc://{path}" if has_ipc else "tcp://127.0.0.1:*")
+    return socket, socket.getsockopt_string(zmq.LAST_ENDPOINT)
+
+
+def outbox(context: zmq.Context[Any], address: str) -> zmq.Socket[bytes]:
+    """Its queue has no limit: a slow process may neither lose data nor hold up the recording."""
+    socket: zmq.Socket[bytes] = context.socket(zmq.PUSH)
+    socket.sndhwm, socket.linger = 0, 0
+    socket.connect(address)
+    return socket

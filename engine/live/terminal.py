@@ -1,0 +1,98 @@
+"""What the operator sees of a live run: a view that redraws itself on a terminal, and log lines elsewhere."""
+
+import time
+from collections import deque
+from pathlib import Path
+from typing import Any, Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from engine.messages import Status
+
+LOG_S = 5.0
+HEADINGS = "image", "dwell", "fixations", "valid", "p(abnormal)", "weak label", "flags"
+
+
+class Terminal:
+    def __init__(self, origin: str, study: Path) -> None:
+        self._study, self._mark = (
+            study,
+            {"simulated": "SIMULATED DATA", "mouse": "MOUSE, NOT GAZE"}.get(origin),
+        )
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._live = Live(console=self._console, auto_refresh=False) if self._console.is_interactive else None
+        self._latest: deque[dict[str, Any]] = deque(maxlen=10)
+        self._count, self._logged_s = 0, time.monotonic() - LOG_S + 1
+        self._status = Status(None, [], {}, [])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live and self._live.is_started:
+            self._live.update(self._view())
+            self._live.stop()
+
+    def ready(self, session_id: str) -> None:
+        mark = f" [{self._mark}]" if self._mark else ""
+        self.say(f"ready: session {session_id} records to {self._study}{mark}. Ctrl-C ends it and loses nothing.")
+        if self._live:
+            self._live.start()
+
+    def say(self, text: str, warning: bool = False) -> None:
+        self._console.print(f"Warning: {text}" if warning else text, style="yellow" if warning else None)
+
+    def add(self, row: dict[str, Any]) -> None:
+        self._count += 1
+        self._latest.append(row)
+        if not self._live:
+            cells = (f"{name} {cell}" for name, cell in zip(HEADINGS, _cells(row), strict=True) if cell)
+            self.say(f"reading {self._count}: {', '.join(cells)}")
+
+    def show(self, status: Status) -> None:
+        before, self._status = self._status.alarms, status
+        for kind in status.alarms.keys() - before.keys():
+            self._console.print(f"ALARM {status.alarms[kind]}", style="bold red")
+        for kind in before.keys() - status.alarms.keys():
+            self.say(f"Alarm over: {kind}.")
+        if self._live:
+            self._live.update(self._view(), refresh=True)
+        elif time.monotonic() > self._logged_s + LOG_S:
+            self._logged_s = time.monotonic()
+            self.say(self._headline())
+
+    def _headline(self) -> str:
+        stream, lag_s = self._status.stream, max((health.lag_s for health in self._status.health), default=0)
+        if stream is None:
+            return "no gaze yet"
+        lag_ms = 1000 * (lag_s + max(stream.lag_s, 0))
+        return f"rate {stream.rate_hz:.0f} Hz, data loss {1 - stream.valid_share:.0%}, lag {lag_ms:.0f} ms, {self._count} readings"
+
+    def _view(self) -> Group:
+        table = Table(box=None, header_style="dim", pad_edge=False)
+        for name in HEADINGS:
+            is_text = name in ("image", "weak label", "flags")
+            table.add_column(name, justify="left" if is_text else "right", no_wrap=True, max_width=24)
+        for row in self._latest:
+            table.add_row(*map(Text, _cells(row)))
+        mark = (f" {self._mark} ", "black on yellow") if self._mark else ""
+        headline = Text.assemble("\n", mark, " " * bool(mark), (self._headline(), "bold"))
+        return Group(headline, *(Text(text, "bold red") for text in self._status.alarms.values()), table)
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    def number(column: str, form: str) -> str:
+        return "" if row.get(column) is None else form.format(row[column])
+
+    image = "".join(c if c.isprintable() else "?" for c in row["image_id"]) + number("slice", " #{}")
+    label = {0: "normal", 1: "abnormal"}.get(row.get("weak_label", 2), f"withheld ({row.get('abstain_reason')})")
+    numbers = (
+        ("time_spent_s", "{:.1f} s"),
+        ("n_fixations", "{}"),
+        ("valid_share", "{:.0%}"),
+        ("p_abnormal", "{:.2f}"),
+    )
+    return [image, *(number(*pair) for pair in numbers), label, " ".join(row["flags"])]

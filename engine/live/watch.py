@@ -1,0 +1,63 @@
+"""What the launcher knows about a run, and the alarms that follow from it."""
+
+import shutil
+import time
+from collections import deque
+from pathlib import Path
+
+from engine.graph import Graph
+from engine.live.protocol import Beat
+from engine.messages import Health, Status, Stream
+
+LAG_S = 1.0
+POOR_SHARE, POOR_S = 0.5, 3.0
+LOW_DISK_BYTES = 1 << 30
+
+
+class Watch:
+    def __init__(self, graph: Graph, study: Path) -> None:
+        self.running = {name: spec.process for name, spec in graph.nodes.items()}
+        self.crashed: list[str] = []
+        self.warnings: deque[str] = deque(maxlen=20)
+        self.stream: Stream | None = None
+        self._study = study
+        self._beats: dict[str, tuple[float, Beat]] = {}
+        self._valid_s = 0.0
+
+    def begin(self) -> None:
+        self._valid_s = time.monotonic()
+        for process in self.running.values():
+            self.beat(Beat(None, 0.0, process))
+
+    def beat(self, beat: Beat) -> None:
+        self._beats[beat.process] = time.monotonic(), beat
+
+    def status(self, stopping: bool) -> Status:
+        now_s, health = time.monotonic(), []
+        for process, (heard_s, beat) in self._beats.items():
+            if nodes := [name for name, home in self.running.items() if home == process]:
+                health.append(Health(process, nodes, beat.busy, max(beat.lag_s, now_s - heard_s - 0.6)))
+        alarms = {} if stopping else self._stream_alarms(now_s)
+        for one in health:
+            if one.lag_s > LAG_S:
+                at = f", at node '{one.busy}'" if one.busy else ""
+                alarms[f"lag in {one.process}"] = (
+                    f"Lag: process '{one.process}' is {one.lag_s:.1f} s behind{at}. Its input is queued."
+                )
+        if self.crashed:
+            alarms["crash"] = f"Crashed: {', '.join(self.crashed)}."
+        if (free := shutil.disk_usage(self._study).free) < LOW_DISK_BYTES:
+            alarms["low disk"] = f"Low disk: {free >> 20} MB are left for the study. Free some space."
+        return Status(self.stream, health, alarms, list(self.warnings))
+
+    def _stream_alarms(self, now_s: float) -> dict[str, str]:
+        stream, alarms = self.stream, {}
+        if stream is None or not stream.rate_hz or stream.valid_share >= POOR_SHARE:
+            self._valid_s = now_s
+        if stream and not stream.rate_hz:
+            alarms["tracker lost"] = "Tracker lost: the gaze stream has stalled. Check its cable and its program."
+        if stream and stream.lag_s > LAG_S:
+            alarms["late gaze"] = f"Lag: gaze arrives {stream.lag_s:.1f} s after it was captured."
+        if now_s - self._valid_s > POOR_S:
+            alarms["poor validity"] = "Poor validity: the tracker does not see the eyes. Check the reader's position."
+        return alarms

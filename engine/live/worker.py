@@ -1,0 +1,189 @@
+"""One process of a live run: starts its nodes, and carries messages between them and the other processes."""
+
+import contextlib
+import functools
+import gc
+import os
+import pkgutil
+import sys
+import threading
+import time
+from pathlib import Path
+
+import msgspec
+import zmq
+
+from engine import journal, session, study, wire
+from engine.flow import Flow, describe_crash, run_of
+from engine.live import protocol
+from engine.live.protocol import LAUNCHER, Beat, Crashed, Data, End, Go, Gone, Plan, Ready, Said
+from engine.messages import Message
+from engine.node import Source
+
+IDLE_S, BEAT_S = 0.1, 0.5
+ORPHAN_S = 5  # how long to go on draining once the launcher is gone
+
+
+class Worker:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._study = plan, Path(plan.study)
+        self._header = journal.header(study.journal_path(self._study, plan.session_id))
+        self._graph = graph = self._header.graph
+        self._context = zmq.Context()
+        self._inbox, self._address = protocol.inbox(self._context, plan.folder, plan.process)
+        self._launcher, self._launcher_lock = protocol.outbox(self._context, plan.launcher), threading.Lock()
+        self._outboxes: dict[str, zmq.Socket[bytes]] = {}
+        self._destinations = [
+            list(dict.fromkeys(protocol.process_of(self._header, name) for name in link.takers)) for link in plan.links
+        ]
+
+        names = [name for name, spec in graph.nodes.items() if spec.process == plan.process]
+        self._flow = Flow({name: graph.build(name) for name in names}, plan.links, self._crashed, self._send)
+        self._open_inputs = {name: set(graph.nodes[name].inputs) for name in names}
+        self._broken: set[str] = set()
+        self._turn = threading.Lock()  # sources call in from their own threads
+        self._stop, self._done = threading.Event(), threading.Event()
+        self._lag_s, self._turn_taken_s = 0.0, time.monotonic()
+
+    def run(self) -> None:
+        threading.Thread(target=self._watch_launcher, daemon=True).start()
+        images = Path(self._plan.images) if self._plan.images else None
+        notify, announce = (functools.partial(self._say, warning) for warning in (True, False))
+        for name, node in list(self._flow.nodes.items()):
+            self._flow.call(name, node.start, run_of(self._header, name, self._study, images, notify, announce))
+        gc.collect()
+        gc.freeze()  # or the first full collection would take tens of milliseconds from some reading
+        self._report(Ready(self._plan.process, self._address))
+        early = []  # from processes that were told to go before this one
+        while not isinstance(frame := self._receive(), Go):
+            early.append(frame)
+        self._go(frame)
+        for frame in early:
+            self._handle(frame)
+        idle_s = 0.0
+        while self._flow.nodes:
+            self._handle(self._receive())
+            if time.monotonic() > idle_s:
+                idle_s = time.monotonic() + IDLE_S / 2
+                with self._turn:
+                    for name, node in list(self._flow.nodes.items()):
+                        self._flow.call(name, node.idle)
+        self._done.set()
+        threading.Event().wait()  # the launcher ends this process when all have had what it sent
+
+    def _receive(self) -> protocol.Frame | None:
+        with contextlib.suppress(zmq.Again):
+            frame: protocol.Frame = protocol.decode(self._inbox.recv())
+            return frame
+        return None
+
+    def _go(self, go: Go) -> None:
+        mine = self._flow.nodes.keys()
+        needed = {spec.process for spec in self._graph.nodes.values() if mine & set(spec.inputs)}
+        for process in needed - {self._plan.process}:
+            self._outboxes[process] = protocol.outbox(self._context, go.addresses[process])
+        threading.Thread(target=self._beat, daemon=True).start()
+        for name, node in list(self._flow.nodes.items()):
+            if isinstance(node, Source):
+                threading.Thread(target=self._stream, args=(name, node), daemon=True).start()
+
+    def _handle(self, frame: protocol.Frame | None) -> None:
+        with self._turn:
+            self._turn_taken_s = time.monotonic()
+            match frame:
+                case Data():
+                    self._lag_s = max(self._lag_s, self._turn_taken_s - frame.sent_s)
+                    link = self._plan.links[frame.link]
+                    if takers := [name for name in link.takers if name in self._flow.nodes]:
+                        message = _decoder(link.kind).decode(frame.message)
+                        for name in takers:
+                            self._flow.deliver(name, message)
+                case End():
+                    self._input_ended(frame)
+                case Gone():
+                    if socket := self._outboxes.pop(frame.process, None):
+                        socket.close()
+                    for name, spec in self._graph.nodes.items():
+                        if spec.process == frame.process:
+                            self._input_ended(End(name, broken=True))
+
+    def _stream(self, name: str, source: Source) -> None:
+        def emit(message: Message) -> None:
+            with self._turn:
+                self._flow.emit(name, message)
+
+        try:
+            source.stream(emit, self._stop)
+        except Exception as error:
+            self._report(Crashed(name, describe_crash(name, error)))
+        with self._turn:
+            self._finish(name)  # what it emitted is whole, even if it crashed
+
+    def _send(self, link: int, message: Message) -> None:
+        data = wire.encode(Data(link, time.monotonic(), msgspec.Raw(wire.encode(message))))
+        for process in self._destinations[link]:
+            if process == LAUNCHER:
+                with self._launcher_lock:
+                    self._launcher.send(data)
+            elif socket := self._outboxes.get(process):
+                socket.send(data)
+
+    def _input_ended(self, end: End) -> None:
+        for name, inputs in self._open_inputs.items():
+            if end.node in inputs:
+                inputs.remove(end.node)
+                self._broken.update([name] if end.broken else [])
+                if not inputs and not isinstance(self._flow.nodes.get(name), Source):
+                    self._finish(name)
+
+    def _finish(self, name: str) -> None:
+        # After a crash upstream, what a node still holds would make wrong rows. Sinks keep what they got.
+        if (node := self._flow.nodes.get(name)) and (name not in self._broken or not node.emits):
+            self._flow.call(name, node.finish)
+        self._end(name)
+
+    def _crashed(self, name: str, error: Exception) -> None:
+        self._report(Crashed(name, describe_crash(name, error)))
+        self._broken.add(name)
+        self._end(name)
+
+    def _end(self, name: str) -> None:
+        if self._flow.nodes.pop(name, None) is not None:
+            end = End(name, name in self._broken)
+            for socket in self._outboxes.values():
+                socket.send(wire.encode(end))
+            self._report(end)
+            self._input_ended(end)
+
+    def _say(self, warning: bool, text: str) -> None:
+        self._report(Said(text, warning))
+
+    def _report(self, frame: protocol.Frame) -> None:
+        with self._launcher_lock:
+            self._launcher.send(wire.encode(frame))
+
+    def _beat(self) -> None:
+        while True:
+            lag_s, self._lag_s = max(self._lag_s, time.monotonic() - self._turn_taken_s - IDLE_S), 0.0
+            self._report(Beat(self._flow.busy, lag_s if self._flow.nodes else 0.0, self._plan.process))
+            time.sleep(BEAT_S)
+
+    def _watch_launcher(self) -> None:
+        for _ in sys.stdin.buffer:
+            self._stop.set()
+        self._stop.set()
+        self._done.wait(ORPHAN_S)
+        sys.stdout.flush()
+        os._exit(0)
+
+
+@functools.cache
+def _decoder(kind: str) -> msgspec.msgpack.Decoder[Message]:
+    return wire.decoder(pkgutil.resolve_name(kind))
+
+
+def main() -> None:
+    if line := sys.stdin.buffer.readline():
+        plan = msgspec.json.decode(line, type=Plan)
+        with session.lock(Path(plan.study), plan.session_id, f"process-{plan.process}"):
+            Worker(plan).run()

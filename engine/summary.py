@@ -1,0 +1,29 @@
+"""What a run or an import added to a study, in a few lines."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from engine import study as layout
+
+
+def summarize(study: Path, session_ids: Iterable[str]) -> str:
+    rows = []
+    for session_id in session_ids:
+        for path in layout.table_files(study, "readings", session_id):
+            with pq.ParquetFile(path) as file:
+                rows += file.read(["weak_label", "abstain_reason", "flags", "origin"]).to_pylist()
+    labels = Counter(row.get("weak_label") for row in rows)
+    simulated = " (simulated)" if any(row["origin"] == "simulated" for row in rows) else ""
+    lines = [f"{len(rows):,} reading{'s' * (len(rows) != 1)}{simulated} added to {study}"]
+    if rows:
+        lines.append(f"  weak labels: {labels[1]:,} abnormal, {labels[0]:,} normal, {labels[None]:,} withheld")
+    for title, found in (
+        ("withheld", Counter(row["abstain_reason"] for row in rows if row.get("abstain_reason"))),
+        ("flags", Counter(flag for row in rows for flag in row["flags"])),
+    ):
+        if found:
+            lines.append(f"  {title}: " + "; ".join(f"{count:,} {what}" for what, count in found.most_common(5)))
+    return "\n".join(lines)

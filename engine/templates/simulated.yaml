@@ -1,0 +1,4 @@
+    use: simulated          # a simulated reader on generated images; for a tracker: engine init --source lsl
+    readings: 24
+    rate_hz: 60
+    speed: 8                # times faster than life

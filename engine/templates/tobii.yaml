@@ -1,0 +1,1 @@
+    use: tobii              # needs one set-up step: `engine doctor` names it

@@ -1,0 +1,93 @@
+"""Appends raw input to the session's journal, and only then passes it on."""
+
+import math
+import os
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+
+from engine import journal, study
+from engine.messages import Event, Fault, Gaze, Look, Message, Tick
+from engine.node import Node, Run
+
+HURRY_S = 0.15
+SYNC_S = 0.5
+
+
+class Journal(Node):
+    """Gaze is batched from one tick to the next, which spares the nodes behind most of their calls.
+
+    Around the end of a reading each sample goes on at once, so that the label does not wait.
+    """
+
+    takes = (Gaze, Event, Tick, Fault, Look)
+    emits = takes
+    live_only = True
+
+    def start(self, run: Run) -> None:
+        self._notify = run.notify
+        self._file = study.journal_path(run.study, run.session_id).open("ab", buffering=0)
+        self._batch: list[Gaze] = []
+        self._unwritten, self._waiting = bytearray(), list[Message]()
+        self._hurry_until_s, self._blocked = -math.inf, False
+        self._closing = threading.Event()
+        self._syncer = threading.Thread(target=self._sync, daemon=True)
+        self._syncer.start()
+
+    def process(self, message: Gaze | Event | Tick | Fault | Look) -> Iterator[Message]:
+        if isinstance(message, Gaze):
+            if self._batch and self._batch[0].eyes_px.shape[1] != message.eyes_px.shape[1]:
+                self._end_batch()
+            self._batch.append(message)
+            if message.t_s[0] > self._hurry_until_s:
+                return
+            self._end_batch()
+        else:
+            if isinstance(message, Event) and '"image_o' in message.text:
+                self._hurry_until_s = message.t_s + HURRY_S
+            self._end_batch()
+            self._add(message)
+        yield from self._write()
+
+    def finish(self) -> Iterator[Message]:
+        self._end_batch()
+        yield from self._write()
+        self._closing.set()
+        self._syncer.join()
+        with self._file:
+            os.fsync(self._file.fileno())
+        if self._unwritten:
+            raise OSError(f"the last {len(self._unwritten):,} bytes of input could not be written to the disk")
+
+    def _end_batch(self) -> None:
+        batch, self._batch = self._batch, []
+        if len(batch) > 1:
+            self._add(Gaze(np.concatenate([g.t_s for g in batch]), np.concatenate([g.eyes_px for g in batch])))
+        elif batch:
+            self._add(batch[0])
+
+    def _add(self, message: Message) -> None:
+        self._unwritten += journal.record(message)
+        self._waiting.append(message)
+
+    def _write(self) -> list[Message]:
+        """The messages that are now written. While the disk is full they wait in memory."""
+        try:
+            while self._unwritten:
+                del self._unwritten[: self._file.write(self._unwritten)]
+        except OSError as error:
+            if not self._blocked:
+                self._notify(f"The journal cannot be written ({error.strerror}). Free disk space now: input waits.")
+            self._blocked = True
+            return []
+        written, self._waiting, self._blocked = self._waiting, [], False
+        return written
+
+    def _sync(self) -> None:
+        """In a thread, because a disk can take long enough over this to delay gaze."""
+        while not self._closing.wait(SYNC_S):
+            try:
+                os.fsync(self._file.fileno())
+            except OSError as error:
+                self._notify(f"The journal may not have reached the disk ({error.strerror}). Check the disk.")

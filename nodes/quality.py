@@ -1,0 +1,44 @@
+"""Flags readings whose gaze data is too poor to trust."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import msgspec
+
+from engine.messages import Reading
+from engine.node import Node, Run
+
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Positive = Annotated[float, msgspec.Meta(ge=0)]
+
+
+class Quality(Node):
+    takes = (Reading,)
+    emits = (Reading,)
+
+    min_valid_share: Share = 0.7
+    max_off_screen_share: Share = 0.2
+    min_rate_hz: Positive = 15.0
+    max_rms_s2s_deg: Positive = 1.0
+
+    def start(self, run: Run) -> None:
+        self._run, self._warned = run, False
+
+    def process(self, message: Reading) -> Iterator[Reading]:
+        row = message.row
+        if row["valid_share"] is None:  # a fixation table has no samples to judge
+            yield message
+            return
+        faults = {
+            "low_valid_share": row["valid_share"] < self.min_valid_share,
+            "off_screen": (row["off_screen_share"] or 0) > self.max_off_screen_share,
+            "low_rate": (row["rate_hz"] or 0) < self.min_rate_hz * row["valid_share"],
+            "noisy": (row["rms_s2s_deg"] or 0) > self.max_rms_s2s_deg,
+        }
+        if faults["off_screen"] and not self._warned:
+            self._warned, (width, height) = True, self._run.screen.size_px
+            self._run.notify(
+                f"{row['off_screen_share']:.0%} of a reading's gaze is off the screen. Check that the tracker "
+                f"uses the same resolution as the engine ({width}x{height})."
+            )
+        yield message.with_columns(flags=row["flags"] + [flag for flag, found in faults.items() if found])

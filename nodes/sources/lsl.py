@@ -1,0 +1,159 @@
+"""Gaze and viewer events from LabStreamingLayer."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, ClassVar
+
+import msgspec
+import numpy as np
+import pylsl
+
+from engine.errors import UserError
+from engine.events import MAX_EVENT_BYTES
+from engine.messages import Event, Fault, Gaze, Stream, Tick
+from engine.node import Emit, Run, Source
+from nodes.sources import streams
+from nodes.sources.clock import Clocks, Horizon
+from nodes.sources.layouts import ChannelMap, channels_of, recognise
+from nodes.sources.meter import Meter
+from nodes.sources.network import check_hosts, confine_lsl
+
+TICK_S = 0.05
+TICKS_PER_REPORT = 10
+APART_S = 30.0
+
+
+class Lsl(Source):
+    """Takes the one gaze stream and the one ReadingEvents stream on this machine, and waits for both."""
+
+    emits = (Gaze, Event, Tick, Fault, Stream)
+    search_s: ClassVar[float] = 0.7  # long enough for a second matching stream to show itself
+
+    gaze: str | None = None  # a name or source id, where several streams match
+    events: str | None = None
+    channels: ChannelMap | None = None  # for a layout that is not recognised
+    hosts: list[str] = []  # noqa: RUF012  other machines on which to look for streams
+    max_late_s: Annotated[float, msgspec.Meta(ge=0.1, le=60)] = 0.4
+
+    def __post_init__(self) -> None:
+        check_hosts(self.hosts)
+
+    def start(self, run: Run) -> None:
+        confine_lsl(self.hosts)
+        self._run, self._screen = run, run.screen
+        self._gaze = streams.Connection("gaze", self.gaze, streams.is_gaze, bool(self.hosts))
+        self._events = streams.Connection("events", self.events, streams.is_events, bool(self.hosts))
+        self._resolver = pylsl.ContinuousResolver(forget_after=streams.FORGET_S)
+        visible = self._wait_for_streams()
+        self._gaze.choose(visible)
+        self._events.choose(visible)
+        self._recognise()
+        if self._events.info.channel_format() != pylsl.cf_string:
+            raise UserError(f"The stream {streams.describe(self._events.info)} holds numbers. Send JSON strings.")
+        run.announce(f"Gaze from {streams.describe(self._gaze.info)}, layout: {self._layout.name}")
+        self._clocks, self._clocks_lock, self._meter = Clocks(), threading.Lock(), Meter()
+        self._gaze_s = self._event_s = -math.inf  # the newest stamps that were emitted
+        self._warned: set[str] = set()
+        self.n_received = 0
+
+    def stream(self, emit: Emit, stop: threading.Event) -> None:
+        drain = threading.Event()
+        with ThreadPoolExecutor(2) as pool:
+            pulls = [pool.submit(_until_drained, pull, emit, drain) for pull in (self._pull_gaze, self._pull_events)]
+            try:
+                self._tick(emit, stop, lambda: any(pull.done() for pull in pulls))
+            finally:
+                drain.set()
+        for pull in pulls:
+            pull.result()
+
+    def _wait_for_streams(self) -> list[pylsl.StreamInfo]:
+        began_s, said = time.monotonic(), ""
+        while True:
+            time.sleep(0.02)
+            visible, waited_s = self._resolver.results(), time.monotonic() - began_s
+            missing = [] if self._gaze.matches(visible) else [f"the gaze stream {self.gaze or '(type Gaze)'}"]
+            missing += [] if self._events.matches(visible) else [f"the viewer's {self.events or 'ReadingEvents'}"]
+            if not missing and waited_s > self.search_s:
+                return list(visible)
+            if missing and waited_s > 2 and said != (said := " and ".join(missing)):
+                self._run.announce(f"Waiting for {said} on LSL. `engine doctor` lists the streams that are visible.")
+
+    def _recognise(self) -> None:
+        info = self._gaze.info
+        if info.channel_format() == pylsl.cf_string:
+            raise UserError(f"The stream {streams.describe(info)} holds text, not gaze. Choose another with `gaze:`.")
+        self._layout = recognise(info.name(), channels_of(info.as_xml()), self.channels)
+
+    def _pull_gaze(self, emit: Emit, timeout_s: float) -> bool:
+        values, stamps_s = self._gaze.pull(1024, timeout_s)
+        if not len(stamps_s):
+            if timeout_s and self._gaze.follow_restart(self._resolver.results()):
+                self._recognise()
+            return False
+        now_s = pylsl.local_clock()
+        t_s, faults = self._retime_gaze(stamps_s, now_s)
+        for fault in faults:
+            emit(fault)
+            self._run.notify("The gaze stream's clock jumped. That is corrected, and an open reading is flagged.")
+        gaze = Gaze(t_s, self._layout.eyes_px(values, self._screen))
+        emit(gaze)
+        self._meter.add(gaze, now_s)
+        if math.isfinite(newest_s := float(t_s[-1])):
+            self._gaze_s = newest_s
+        self.n_received += len(t_s)
+        return True
+
+    def _retime_gaze(self, stamps_s: np.ndarray, now_s: float) -> tuple[np.ndarray, list[Fault]]:
+        with self._clocks_lock:
+            return self._clocks.gaze(stamps_s, now_s)
+
+    def _pull_events(self, emit: Emit, timeout_s: float) -> bool:
+        values, stamps_s = self._events.pull(64, timeout_s)
+        if not len(stamps_s) and timeout_s:
+            self._events.follow_restart(self._resolver.results())
+        for value, stamp_s in zip(values, stamps_s, strict=True):
+            now_s = pylsl.local_clock()
+            with self._clocks_lock:
+                t_s, faults = self._clocks.event(float(stamp_s), now_s)
+            for fault in faults:
+                emit(fault)
+            emit(Event(t_s, value[0][:MAX_EVENT_BYTES].decode(errors="replace")))  # cut off, it is malformed
+            self._event_s = t_s
+            self.n_received += 1
+            if self._meter.lag_s is not None and abs(self._meter.lag_s - (now_s - t_s)) > APART_S:
+                self._warn_once("Gaze and viewer events are stamped by different clocks. Use LSL's for both.")
+        return bool(len(stamps_s))
+
+    def _tick(self, emit: Emit, stop: threading.Event, failed: Callable[[], bool]) -> None:
+        horizon, count = Horizon(self.max_late_s, TICK_S), 0
+        ticks_left = round(self.max_late_s / TICK_S)  # after `stop`, for what is still on its way
+        while ticks_left and not failed():
+            time.sleep(TICK_S)
+            ticks_left, count = ticks_left - stop.is_set(), count + 1
+            until_s = horizon.tick(self._gaze_s, self._event_s)
+            if self._clocks.differ and not self._layout.epoch_clock and math.isfinite(self._gaze_s):
+                emit(Fault(self._gaze_s - 1, self._gaze_s + 1, "foreign_clock"))
+                self._warn_once(
+                    "Gaze and viewer events are stamped by different clocks (Unix time?). They are aligned by "
+                    "arrival, and readings are flagged. Stamp both with LSL's clock."
+                )
+            emit(Tick(until_s))
+            if count % TICKS_PER_REPORT == 0:
+                emit(self._meter.report(self._gaze.info.name()))
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._run.notify(text)
+
+
+def _until_drained(pull: Callable[[Emit, float], bool], emit: Emit, drain: threading.Event) -> None:
+    while not drain.is_set():
+        pull(emit, 0.2)
+    deadline_s = time.monotonic() + 2  # a stream that never pauses must not hold up the end
+    while pull(emit, 0.0) and time.monotonic() < deadline_s:
+        pass

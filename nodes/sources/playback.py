@@ -1,0 +1,97 @@
+"""Sends prepared gaze and events over real LSL, and receives them like a tracker's."""
+
+import threading
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
+
+import msgspec
+import numpy as np
+import pylsl
+
+from engine.arrays import Floats
+from engine.errors import UserError
+from engine.messages import Event, Fault, Gaze, Input
+from engine.node import Emit, Run
+from nodes.sources.lsl import Lsl
+from nodes.sources.network import confine_lsl, private_outlet
+
+RateHz = Annotated[float, msgspec.Meta(ge=30, le=2000)]
+Speed = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
+IN_FLIGHT = 4096  # liblsl drops the oldest samples silently when its queues overflow
+PATIENCE_S = 30.0
+
+
+class Playback(Lsl):
+    search_s = 0.0
+
+    speed: Speed = 1.0  # times faster than life
+
+    def messages(self) -> Iterable[Input]:
+        """Gaze and events, in time order."""
+        raise NotImplementedError
+
+    def start(self, run: Run) -> None:
+        confine_lsl()
+        self.gaze, self.events = f"{run.session_id}-gaze", f"{run.session_id}-events"
+        # Not of the usual type and name, so that another engine never takes them for a tracker's.
+        title = self.origin.capitalize()
+        gaze = pylsl.StreamInfo(f"{title}Gaze", "Playback", 4, 0, pylsl.cf_double64, self.gaze)
+        gaze.set_channel_labels(["left_x_px", "left_y_px", "right_x_px", "right_y_px"])
+        self._gaze_outlet = private_outlet(gaze)
+        self._event_outlet = private_outlet(
+            pylsl.StreamInfo(f"{title}Events", "Playback", 1, 0, pylsl.cf_string, self.events)
+        )
+        self._n_sent = 0
+        super().start(run)
+
+    def stream(self, emit: Emit, stop: threading.Event) -> None:
+        sent = threading.Event()
+        with ThreadPoolExecutor(1) as pool:
+            sending = pool.submit(self._send, stop)
+            sending.add_done_callback(lambda _: sent.set())
+            try:
+                super().stream(emit, sent)
+            finally:
+                stop.set()
+        sending.result()
+
+    def _retime_gaze(self, stamps_s: Floats, now_s: float) -> tuple[Floats, list[Fault]]:
+        return stamps_s, []  # a playback keeps its own clock, which may run ahead of LSL's
+
+    def _send(self, stop: threading.Event) -> None:
+        began_s, shift_s = pylsl.local_clock(), None
+
+        def wait_until(t_s: float) -> float:
+            """Returns the playback's time."""
+            self._wait_for_receiver(IN_FLIGHT)
+            stop.wait(max((t_s - began_s) / self.speed - (pylsl.local_clock() - began_s), 0))
+            return float(max(t_s, began_s + (pylsl.local_clock() - began_s) * self.speed))
+
+        for message in self.messages():
+            if isinstance(message, Event):
+                shift_s = began_s - message.t_s if shift_s is None else shift_s
+                wait_until(message.t_s + shift_s)
+                if not stop.is_set():
+                    self._event_outlet.push_sample([message.text], message.t_s + shift_s)
+                    self._n_sent += 1
+            elif isinstance(message, Gaze) and len(message.t_s):
+                shift_s = began_s - message.t_s[0] if shift_s is None else shift_s
+                t_s, first = message.t_s + shift_s, 0
+                due_s, values = np.fmax.accumulate(t_s), np.full((len(t_s), 4), np.nan)
+                values[:, : 2 * message.eyes_px.shape[1]] = message.eyes_px.reshape(len(t_s), -1)
+                while first < len(t_s) and not stop.is_set():
+                    end = min(int(due_s.searchsorted(wait_until(due_s[first]), "right")), first + 1024)
+                    self._gaze_outlet.push_chunk(values[first:end], t_s[first:end].tolist())
+                    self._n_sent, first = self._n_sent + end - first, end
+            if stop.is_set():
+                break
+        self._wait_for_receiver(0)
+
+    def _wait_for_receiver(self, allowed: int) -> None:
+        for _ in range(round(PATIENCE_S / 0.002)):
+            if self._n_sent - self.n_received <= allowed:
+                return
+            time.sleep(0.002)
+        raise UserError(f"LSL did not deliver {self._n_sent - self.n_received} samples. Try a lower 'speed'.")

@@ -1,0 +1,85 @@
+"""Finding one LSL stream among those that are visible, and staying connected to it."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pylsl
+
+from engine.errors import UserError
+
+CONNECT_S = 5.0
+FORGET_S = 3.0
+
+
+def is_gaze(info: pylsl.StreamInfo) -> bool:
+    return bool(info.type().lower() == "gaze")
+
+
+def is_events(info: pylsl.StreamInfo) -> bool:
+    return bool(info.name() == "ReadingEvents")
+
+
+def describe(info: pylsl.StreamInfo) -> str:
+    return f"'{info.name()}' (source id '{info.source_id()}', {info.channel_count()} channels)"
+
+
+class Connection:
+    """The stream whose name or source id is `wanted`, or else the one that `is_usual`."""
+
+    def __init__(self, setting: str, wanted: str | None, is_usual: Callable[[Any], bool], remote: bool) -> None:
+        self._setting, self._wanted, self._is_usual, self._remote = setting, wanted, is_usual, remote
+        self.inlet: pylsl.StreamInlet = None
+        self.info: pylsl.StreamInfo = None
+
+    def matches(self, visible: list[pylsl.StreamInfo]) -> list[pylsl.StreamInfo]:
+        if self._wanted is None:
+            return [info for info in visible if self._is_usual(info)]
+        return [info for info in visible if self._wanted in (info.name(), info.source_id())]
+
+    def choose(self, visible: list[pylsl.StreamInfo]) -> None:
+        [first, *others] = found = self.matches(visible)
+        if others:
+            raise UserError(
+                f"{len(found)} {self._setting} streams match: {'; '.join(map(describe, found))}. Choose one by "
+                f"adding `{self._setting}: NAME_OR_SOURCE_ID` to the source's settings, or close the others."
+            )
+        self._open(first)
+
+    def follow_restart(self, visible: list[pylsl.StreamInfo]) -> bool:
+        """Move to a stream of the same name if ours is gone. liblsl does so only if the source id is the same."""
+        same_name = [info for info in self.matches(visible) if info.name() == self.info.name()]
+        if len(same_name) != 1 or _identity(same_name[0]) == _identity(self.info):
+            return False
+        try:
+            self._open(same_name[0])
+        except UserError:
+            return False
+        return True
+
+    def pull(self, max_samples: int, timeout_s: float) -> tuple[Any, Any]:
+        """Whatever has arrived, as soon as anything has."""
+        try:
+            return self.inlet.pull_chunk(timeout_s, max_samples, min_samples=1, as_numpy=True)
+        except pylsl.util.LostError:  # a stream without a source id, until `follow_restart` replaces it
+            time.sleep(timeout_s)
+            return (), ()
+
+    def _open(self, info: pylsl.StreamInfo) -> None:
+        # Chunks of one: Tobii's connector would otherwise send 20 s at a time. No dejittering: it smears holes.
+        flags = pylsl.proc_clocksync if self._remote else pylsl.proc_none
+        inlet = pylsl.StreamInlet(info, max_chunklen=1, processing_flags=flags)
+        try:
+            full = inlet.info(CONNECT_S)
+            inlet.open_stream(CONNECT_S)
+            if self._remote:
+                inlet.time_correction(CONNECT_S)
+        except (pylsl.util.TimeoutError, pylsl.util.LostError) as error:
+            raise UserError(
+                f"The stream {describe(info)} is visible but does not answer. Restart its program."
+            ) from error
+        self.info, self.inlet = full, inlet
+
+
+def _identity(info: pylsl.StreamInfo) -> str:
+    return str(info.source_id() or info.uid())

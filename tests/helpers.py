@@ -1,0 +1,140 @@
+"""What tests of several parts share."""
+
+import contextlib
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import uuid
+from pathlib import Path
+
+import numpy as np
+import pylsl
+import yaml
+
+from engine import graph_file
+from engine.flow import run_of
+from engine.journal import Header
+from engine.messages import Event
+from engine.screen import Screen
+from nodes.sources.network import private_outlet
+
+SCREEN = Screen((1920, 1080), (528, 297), 650)
+SCREEN_OPTIONS = "--screen-px", "1920x1080", "--screen-mm", "528x297", "--distance-mm", "650"
+ENGINE = sys.executable, "-m", "engine"
+
+
+def engine(*arguments, check=True, **options):
+    """Run the command to its end."""
+    done = subprocess.run([*ENGINE, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def started(node, name, study=Path(), images=None, screen=SCREEN, notify=print, origin="tracker"):
+    """`node`, started as the node `name` of the default graph."""
+    graph = graph_file.default()
+    graph.screen = screen
+    header = Header("test", "", "", origin, graph, {})
+    header.gathered[name] = node.gather(run_of(header, name, study, images, notify, notify))
+    node.start(run_of(header, name, study, images, notify, notify))
+    return node
+
+
+def write_graph(folder, template="lsl", **changes):
+    """The default graph file, with the given keys changed in each named node."""
+    content = yaml.safe_load(graph_file.template(template, SCREEN))
+    for name, keys in changes.items():
+        content["nodes"][name] = (content["nodes"].get(name) or {}) | keys
+    return save_graph(folder, content)
+
+
+def save_graph(folder, content):
+    path = folder / "graph.yaml"
+    path.write_text(yaml.safe_dump(content, sort_keys=False))
+    return path
+
+
+def stare(points, rate_hz=100, start_s=0.0):
+    """Noise-free (t, x, y) that rests on each (x_px, y_px, seconds) in turn."""
+    xy = np.concatenate([np.tile((x, y), (round(s * rate_hz), 1)) for x, y, s in points]).astype(float)
+    return start_s + np.arange(len(xy)) / rate_hz, xy[:, 0].copy(), xy[:, 1].copy()
+
+
+def image_on(t_s, image_id="a", **keys):
+    """An image of 1000 x 1000 pixels at (400, 40), shown at its own size."""
+    return Event.of(
+        t_s,
+        "image_on",
+        image_id=image_id,
+        **{"size_px": (1000, 1000), "rect_px": (400, 40, 1000, 1000), **keys},
+    )
+
+
+class Tracker:
+    """A gaze outlet and a viewer's outlet, which `source` selects."""
+
+    def __init__(self, declared_hz=100):
+        self.id, self._declared_hz = uuid.uuid4().hex, declared_hz
+        self.source = {"gaze": f"gaze-{self.id}", "events": f"events-{self.id}"}
+        self.plug_in()
+        self.events = private_outlet(pylsl.StreamInfo(self.source["events"], "Markers", 1, 0, "string", self.id))
+
+    def plug_in(self, source_id=None):
+        info = pylsl.StreamInfo(self.source["gaze"], "Test", 2, self._declared_hz, "double64", source_id or self.id)
+        info.set_channel_labels(["x_px", "y_px"])
+        self.gaze = private_outlet(info)
+
+    def look(self, t_s, x_px, y_px):
+        self.gaze.push_chunk(np.column_stack((x_px, y_px)), list(t_s))
+
+    def send(self, event):
+        self.events.push_sample([event.text], event.t_s)
+
+
+class Running:
+    """`engine run`, with its output line by line."""
+
+    def __init__(self, *arguments, **options):
+        self.process = subprocess.Popen(
+            [*ENGINE, "run", *map(str, arguments)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            **options,
+        )
+        self.output, self._lines = "", queue.Queue()
+        self._reader = threading.Thread(target=self._read)
+        self._reader.start()
+
+    def _read(self):
+        for line in self.process.stdout:
+            self.output += line
+            self._lines.put(line)
+        self._lines.put(None)
+
+    def wait_for(self, text):
+        """The next line that holds `text`."""
+        with contextlib.suppress(queue.Empty):
+            while line := self._lines.get(timeout=200):
+                if text in line:
+                    return line
+        raise AssertionError(f"no {text!r} in:\n{self.output}")
+
+    def wait(self):
+        self._reader.join(200)
+        return self.process.wait(10)
+
+    def stop(self):
+        self.process.send_signal(signal.SIGINT)
+        return self.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self._reader.join(30)
+        self.process.wait()
+        self.process.stdout.close()
