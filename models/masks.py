@@ -96,8 +96,8 @@ def read_examples(study: Path, images: Path, masks: Path, notify: Callable[[str]
         if (outline.size_px, outline.n_slices) != (image.size_px, image.n_slices):
             theirs, ours = ("{}x{}x{}".format(*i.size_px, i.n_slices) for i in (outline, image))
             raise UserError(
-                f"The expert mask of '{image_id}' is {theirs} (width x height x slices), but the image is {ours}. "
-                "Save the mask at the image's size."
+                f"The expert mask of '{image_id}' is {theirs} (width x height x slices), "
+                f"but the image is {ours}. Save the mask at the image's size."
             )
         if (expert := lesion_of(outline.pixels(slice))).any():
             examples.append(Example.of(image_id, fixations, image.pixels(slice), expert))
@@ -106,8 +106,8 @@ def read_examples(study: Path, images: Path, masks: Path, notify: Callable[[str]
             break
     if (count := len({example.image_id for example in examples})) < FOLDS:
         raise UserError(
-            f"{masks} has a mask with a lesion for {count} of the images that were viewed naturally in {study}; "
-            f"at least {FOLDS} are needed, and 50 are better. Name each mask as its image, such as ID.png."
+            f"{masks} has a mask with a lesion for {count} of the images that were viewed naturally in "
+            f"{study}; at least {FOLDS} are needed. Name each mask as its image, such as ID.png."
         )
     return examples
 
