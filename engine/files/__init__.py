@@ -85,7 +85,7 @@ def expand(path: Path) -> list[Path]:
     found = [
         stand_in
         for file in files
-        if not _repeats_sibling(file)
+        if not _read_elsewhere(file)
         for stand_in in _stand_ins(file, wanted=not data_set and file.suffix.lower() in _DATA_SUFFIXES)
     ]
     if not found:
@@ -102,8 +102,10 @@ def _stand_ins(file: Path, wanted: bool) -> list[Path]:
         return [file] if wanted or bids.is_physio(file) else []
 
 
-def _repeats_sibling(file: Path) -> bool:
-    """Gazepoint and Karargyris et al. give each recording twice: as samples and as fixations."""
+def _read_elsewhere(file: Path) -> bool:
+    """BIDS events are read with their gaze. Gazepoint and Karargyris et al. give samples and fixations."""
+    if file.name.endswith("_events.tsv"):
+        return file.name.startswith(("sub-", "task-"))
     if file.name.endswith("_fixations.csv"):
         return file.with_name(file.name.replace("_fixations.csv", "_all_gaze.csv")).exists()
     return file.name == "eye_gaze.csv" and file.with_name("fixations.csv").exists()

@@ -41,7 +41,7 @@ class _Setup(NamedTuple):
 
 
 def is_asc(lines: list[str]) -> bool:
-    signature = r"\*\* (CONVERTED FROM|TYPE: EDF)|MSG\s+\d|START\s+\d|SAMPLES\s+(GAZE|HREF)"
+    signature = r"\*\* (CONVERTED FROM|TYPE: EDF)|MSG\s+\d|START\s+\d+\s+(LEFT|RIGHT)|SAMPLES\s+(GAZE|HREF)"
     return any(re.match(signature, line, re.IGNORECASE) for line in lines)
 
 
@@ -65,9 +65,7 @@ def read_asc(request: Request, text: Text) -> Recording:
                     t_ms, last_ms = t_ms + 0.5 * (np.diff(t_ms, prepend=last_ms) == 0), t_ms[-1]
                 if setup.box:
                     signs = np.sign(np.subtract(setup.box[2:], setup.box[:2]))
-                    eyes_px = (
-                        (eyes_px - setup.box[:2]) * signs * np.divide(screen.size_px, _size_px(setup.box))
-                    )
+                    eyes_px = (eyes_px - setup.box[:2]) * signs * np.divide(screen.size_px, _size_px(setup.box))
                 if both_eyes and setup.eyes != "LR":
                     eyes_px = np.insert(eyes_px, int(setup.eyes == "L"), np.nan, axis=1)
                 showing = mark_ms.searchsorted(t_ms, side="right") - 1
@@ -88,9 +86,7 @@ def _samples(text: Text, setup: _Setup, rows: pa.Array, lines: Ints, block: str)
         raise text.error(problem, lines[short.argmax()])
     columns = {name: pc.list_element(cells, i) for i, name in enumerate(names) if "pupil" not in name}
     chunk = Chunk(Table(text, names, "\t", 0), columns, lines, block)
-    eyes_px = chunk.points(*list(columns)[1:])
-    eyes_px[np.abs(eyes_px) >= 32_767] = np.nan  # codes for "missing": -32768, and 1e8
-    return chunk.numbers("time", required=True), eyes_px
+    return chunk.numbers("time", required=True), chunk.points(*list(columns)[1:])
 
 
 def _size_px(box: tuple[float, ...]) -> tuple[int, int]:

@@ -75,9 +75,7 @@ def eyes_of(path: Path) -> list[Path]:
 
 def read_physio(request: Request) -> Recording:
     if _sidecar(request.path, "physio").PhysioType != "eyetrack":
-        raise request.error(
-            "no sidecar (_physio.json) says that its PhysioType is eyetrack. Keep them together."
-        )
+        raise request.error("no sidecar (_physio.json) says that its PhysioType is eyetrack. Keep them together.")
     paths = eyes_of(request.path)
     request = replace(request, path=paths[0])  # the same readings, whichever eye was named
     display = _sidecar(paths[0], "events").StimulusPresentation
@@ -101,9 +99,7 @@ def read_physio(request: Request) -> Recording:
     if not sent and (first := next(eyes[0].rows(), None)) is not None:
         sent = _stimuli(request, screen, float(first[0, 0]) - sidecar.StartTime, reader_id)
     recording = sample_recording("BIDS eye tracking", request, screen, pieces, eyes[0].text.progress, sent)
-    return replace(
-        recording, messages=chain(faults, recording.messages), origin=origin_of(sidecar.GazeOrigin)
-    )
+    return replace(recording, messages=chain(faults, recording.messages), origin=origin_of(sidecar.GazeOrigin))
 
 
 class _Eye:
@@ -199,9 +195,7 @@ def _stimuli(request: Request, screen: Screen, zero_s: float, reader_id: str) ->
         for chunk in table.chunks(["onset", "duration", image]):
             chunk = chunk.where(~chunk.matches(image, "n/a|"))
             starts_s, lengths_s = chunk.numbers("onset", required=True) + zero_s, chunk.numbers("duration")
-            for name, start_s, length_s in zip(
-                chunk.ids(image).to_pylist(), starts_s, lengths_s, strict=True
-            ):
+            for name, start_s, length_s in zip(chunk.ids(image).to_pylist(), starts_s, lengths_s, strict=True):
                 request.note(FILLS_SCREEN)
                 shown = Shown(name.rpartition("/")[2] if image == "stim_file" else name, reader_id)
                 sent.append(image_on(request, screen, start_s, shown))

@@ -87,9 +87,7 @@ def _axes(chunk: Chunk, column: str) -> list[Floats]:
 
 def to_pixels(request: Request, shares: Floats, size_px: tuple[int, int]) -> Floats:
     if (np.abs(shares) > 20).sum() > max(np.isfinite(shares).sum() / 2, 10):
-        raise request.error(
-            "its positions look like pixels, but this format has 0-1 of the screen. Divide them."
-        )
+        raise request.error("its positions look like pixels, but this format has 0-1 of the screen. Divide them.")
     return shares * np.array(size_px, np.float64)
 
 

@@ -34,6 +34,8 @@ class Rows(NamedTuple):
 def image_ids(chunk: Chunk, column: str) -> pa.Array:
     ids = chunk.ids(column)
     chunk.check(column, pc.utf8_length(ids).to_numpy() > 0, "but each fixation needs its image.")
+    if len(ids) and ids[-1].as_py().casefold() in ("total", "grand total", "sum"):
+        raise chunk.error(column, -1, "so this row is a total and not a fixation. Delete it.")
     return ids
 
 
@@ -71,9 +73,7 @@ def fixation_recording(
     edges = np.append(0, np.bincount(codes).cumsum())
     first = order[edges[:-1]]
     if ((np.diff(start_s) == 0) & (np.diff(codes[order]) == 0)).any():
-        request.note(
-            "Some fixations of one reading start together. Are rows doubled, or is `reader_id` missing?"
-        )
+        request.note("Some fixations of one reading start together. Are rows doubled, or is `reader_id` missing?")
     if np.median(duration_s) > 20:
         request.note(f"The median fixation lasts {np.median(duration_s):g} s. Is the time unit right?")
     done = 0
@@ -103,6 +103,8 @@ def _gather(name: str, request: Request, parts: Iterable[Rows]) -> tuple[Ints, R
         raise request.error(f"it is empty: it has no fixations (format: {name}).")
     columns = list(zip(*held, strict=True))
     ids = [pa.chunked_array(column).unify_dictionaries().combine_chunks() for column in columns[:3]]
+    for column in ids[:2]:
+        request.compare_ids(column.dictionary.to_pylist())
     codes = np.zeros(count, np.int64)
     for column in ids:
         pairs = codes * len(column.dictionary) + column.indices.to_numpy()

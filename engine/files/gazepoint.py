@@ -22,7 +22,7 @@ def is_export(table: Table) -> bool:
 def read_export(request: Request, table: Table) -> Recording:
     if table.has("dicom_id"):
         return _read_karargyris(request, table)
-    media, media_id = table.find("media_name"), table.find("media_id")
+    media, media_id = table.find("media_name", "media_id"), table.find("media_id")
     if media:
         request.note(FILLS_SCREEN)
     if _one_row_per_fixation(table):
@@ -30,9 +30,7 @@ def read_export(request: Request, table: Table) -> Recording:
     # The "best" point is raw gaze; FPOG has passed Gazepoint's own fixation filter.
     point = "BPOG" if table.has("bpogx") else "FPOG"
     if point == "FPOG":
-        request.note(
-            "It has no BPOGX, so gaze is FPOGX, which Gazepoint has already filtered into fixations."
-        )
+        request.note("It has no BPOGX, so gaze is FPOGX, which Gazepoint has already filtered into fixations.")
     time, x, y = table.need("TIME", _TIME), table.need(f"{point}X"), table.need(f"{point}Y")
     valid, screen = table.find(f"{point.lower()}v"), request.geometry()
 
@@ -117,14 +115,10 @@ def _read_karargyris(request: Request, table: Table) -> Recording:
         ids = chunk.ids("dicom_id").to_pylist()
         listed = np.array([image_id in margins_px for image_id in ids], bool)
         if not listed.all():
-            request.note(
-                "Images that master_sheet.csv does not list, such as calibration screens, are left out."
-            )
+            request.note("Images that master_sheet.csv does not list, such as calibration screens, are left out.")
         margins = np.reshape([margins_px[image_id] for image_id in ids if image_id in margins_px], (-1, 4))
         chunk = chunk.where(listed)
         xy_px = chunk.points("fpogx", "fpogy")[:, 0] * _KARARGYRIS_SCREEN_PX
         return chunk, (xy_px - margins[:, :2]) / (_KARARGYRIS_SCREEN_PX - margins[:, :2] - margins[:, 2:])
 
-    return fixation_recording(
-        "Karargyris et al. fixations", request, _fixations(request, table, "dicom_id", place)
-    )
+    return fixation_recording("Karargyris et al. fixations", request, _fixations(request, table, "dicom_id", place))

@@ -14,11 +14,9 @@ def read_labels(path: Path) -> dict[str, int]:
     labels: dict[str, int] = {}
     for chunk in table.chunks(["image_id", "label"]):
         chunk = chunk.where(~chunk.matches("label", "|na|n/a|nan"))
-        positive = chunk.matches("label", "1([.,]0*)?|true")
-        chunk.check("label", positive | chunk.matches("label", "0([.,]0*)?|false"), "but must be 0 or 1.")
-        for image_id, label, line in zip(
-            chunk.ids("image_id").to_pylist(), positive, chunk.lines, strict=True
-        ):
+        positive = chunk.matches("label", r"1([.,]0*)?(e\+?0+)?|true")
+        chunk.check("label", positive | chunk.matches("label", r"0([.,]0*)?(e\+?0+)?|false"), "but must be 0 or 1.")
+        for image_id, label, line in zip(chunk.ids("image_id").to_pylist(), positive, chunk.lines, strict=True):
             if not image_id:
                 raise text.error("this label has no `image_id`. Fill it in or delete the row.", line)
             if labels.setdefault(image_id, int(label)) != label:

@@ -22,9 +22,7 @@ def is_export(table: Table) -> bool:
 
 def read_export(request: Request, table: Table) -> Recording:
     if table.find("gaze_point_3d_x.*", "gyro_x.*"):
-        raise request.error(
-            "it comes from a head-worn tracker. Its positions are the scene camera's, not a screen's."
-        )
+        raise request.error("it comes from a head-worn tracker. Its positions are the scene camera's, not a screen's.")
     time, fine_time = table.need("Recording timestamp", "recording_timestamp_[mu]s"), None
     eyes = [eye for eye in _EYES if table.find(f"gaze_point_{eye}_x{_PX}")]
     prefixes = [f"{eye} " for eye in eyes] or [""]
@@ -60,9 +58,7 @@ def read_export(request: Request, table: Table) -> Recording:
                 image_id, reader_id, *trial = (column[run.start].as_py() for column in ids)
                 rect, size, resolution = np.split(np.array([column[run.start] for column in numbers]), [4, 6])
                 if (np.abs(resolution - screen.size_px) > 0).any():
-                    raise request.error(
-                        "its recordings differ in screen resolution. Export one file for each."
-                    )
+                    raise request.error("its recordings differ in screen resolution. Export one file for each.")
                 if not np.isnan(fine_s[run]).any():
                     if recording != (reader_id, trial[0]):
                         recording, offset_s = (reader_id, trial[0]), t_s[run.start] - fine_s[run.start]

@@ -1,7 +1,8 @@
 """What every reader is given and what it returns."""
 
 import re
-from collections.abc import Callable, Iterator
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -58,6 +59,12 @@ class Request:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def compare_ids(self, ids: Iterable[str]) -> None:
+        """Ids stay verbatim, so one that was typed in two ways makes two readers or images."""
+        distinct = set(ids)
+        if len({unicodedata.normalize("NFKC", i).casefold().rstrip(".") for i in distinct}) < len(distinct):
+            self.note("Some ids differ only in letter case, a full stop or Unicode form. They are kept apart.")
 
     def per_second(self, column: str) -> float:
         """Ticks in a second, for a time column whose format implies no unit."""

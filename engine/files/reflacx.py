@@ -41,9 +41,7 @@ def read_fixations(request: Request, table: Table) -> Recording:
 def _in_metadata(request: Request) -> tuple[str, Floats] | None:
     """The image's id and size. The file's folder is named after the reading."""
     folder = request.path.absolute().parent
-    for path in (
-        path for place in (folder, *folder.parents[:2]) for path in place.glob("metadata_phase_*.csv")
-    ):
+    for path in (path for place in (folder, *folder.parents[:2]) for path in place.glob("metadata_phase_*.csv")):
         table = table_with(path, "id", "dicom_id", "image_size_x", "image_size_y")
         for chunk in table.chunks(["id", "dicom_id", "image_size_x", "image_size_y"]):
             if len(row := chunk.where(chunk.ids("id").to_numpy(zero_copy_only=False) == folder.name)):
@@ -58,12 +56,8 @@ def _at_first_view(request: Request, chunk: Chunk, shown: list[str]) -> tuple[st
     if shown:
         low, high = chunk.points(*shown[:2])[:, 0], image_sizes(chunk, *shown[2:])
         if (low[0] == 0).all() and (high[0] > 0).all() and not (high > high[0]).any():
-            request.note(
-                "No metadata_phase_*.csv lists it: its first view gives the image's size, its folder the id."
-            )
-            return request.path.absolute().parent.name if request.stem == "fixations" else request.stem, high[
-                0
-            ]
+            request.note("No metadata_phase_*.csv lists it: its first view gives the image's size, its folder the id.")
+            return request.path.absolute().parent.name if request.stem == "fixations" else request.stem, high[0]
     raise request.error(
         "its positions are pixels of an image of unknown size. Keep REFLACX's layout: <id>/fixations.csv "
         "beside the metadata_phase_*.csv that lists the id."

@@ -18,6 +18,7 @@ from engine.messages import Event, Fault, Gaze, Input
 from engine.screen import Screen
 
 CHUNK_SAMPLES = 65_536
+LOST_PX = 30_000  # beyond any screen; EyeLink codes lost gaze as -32768 or 1e8
 MAX_EVENTS = 5_000_000  # a day of dragging images at 60 Hz
 STEP_S = 0.5  # time that runs back further than this is a clock step, not disorder
 FILLS_SCREEN = "It does not say where images lay on the screen, so each is taken to fill it."
@@ -67,9 +68,7 @@ def sample_recording(
     if not named:
         request.note("It names no image, so it is one reading of the whole screen.")
         source = (p._replace(shown=p.shown._replace(image_id=request.stem)) for p in source)
-    messages = (
-        (g for p in source for g in _gaze(p.t_s, p.eyes_px)) if viewed else _cut(request, screen, source)
-    )
+    messages = (g for p in source for g in _gaze(p.t_s, p.eyes_px)) if viewed else _cut(request, screen, source)
     return Recording(name, screen, request.notes, _merge(sent, messages) if sent else messages, progress)
 
 
@@ -113,7 +112,7 @@ def _cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[
 
     These events take their times from the samples, so where time runs back it is bridged here, for both.
     """
-    shown, target = None, None
+    shown, target, seen, between = None, None, set(), 0
     shift_s, start_s, end_s = 0.0, -np.inf, -np.inf
     for piece in _split_at_steps(request, pieces):
         changed, raw_s = piece.shown != shown, float(piece.t_s[0])
@@ -133,6 +132,7 @@ def _cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[
             yield Event.of(end_s, "target_off")
         if changed:
             start_s = first_s
+            seen.add(piece.shown[:2])
             if shown and shown.image_id:
                 yield Event.of(end_s, "image_off")
             if piece.shown.image_id:
@@ -140,6 +140,7 @@ def _cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[
         if piece.target_px and (changed or piece.target_px != target):
             yield Event.of(first_s, "target_on", x_px=piece.target_px[0], y_px=piece.target_px[1])
         shown, target = piece.shown, piece.target_px
+        between += 0 if shown.image_id else len(t_s)
         yield from _gaze(t_s, piece.eyes_px)
         last_s = float(t_s[-16:].max())
         end_s = max(end_s, last_s + 1e-6, math.nextafter(last_s, math.inf))
@@ -147,6 +148,10 @@ def _cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[
         yield Event.of(end_s, "target_off")
     if shown and shown.image_id:
         yield Event.of(end_s, "image_off")
+    if between:
+        request.note(f"Samples between images belong to no reading: {between:,}.")
+    for ids in zip(*seen, strict=True):
+        request.compare_ids(ids)
 
 
 def _split_at_steps(request: Request, pieces: Iterable[Piece]) -> Iterator[Piece]:
@@ -166,7 +171,8 @@ def _split_at_steps(request: Request, pieces: Iterable[Piece]) -> Iterator[Piece
 def _gaze(t_s: Floats, eyes_px: Floats) -> Iterator[Gaze]:
     for i in range(0, len(t_s), CHUNK_SAMPLES):
         eyes = np.array(eyes_px[i : i + CHUNK_SAMPLES], np.float64, order="C")
-        eyes[np.isnan(eyes[..., 0]) | np.isnan(eyes[..., 1])] = np.nan
+        near = np.abs(eyes) < LOST_PX
+        eyes[~(near[..., 0] & near[..., 1])] = np.nan
         yield Gaze(np.array(t_s[i : i + CHUNK_SAMPLES], np.float64), eyes)
 
 

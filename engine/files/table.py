@@ -105,9 +105,7 @@ class Table:
             cells = pa.csv.read_csv(
                 pa.BufferReader(data),
                 pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-                pa.csv.ParseOptions(
-                    delimiter=self.separator, ignore_empty_lines=False, invalid_row_handler=judge
-                ),
+                pa.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False, invalid_row_handler=judge),
                 pa.csv.ConvertOptions(
                     column_types=dict.fromkeys(wanted, pa.string()),
                     include_columns=wanted,
@@ -184,9 +182,7 @@ class Chunk:
             (pc.greater(pc.utf8_length(cells), MAX_ID_CHARS), f"has over {MAX_ID_CHARS} characters."),
         ):
             if (rows := _mask(bad)).any():
-                raise self.table.text.error(
-                    f"`{self.table.name(column)}` {problem}", self.lines[rows.argmax()]
-                )
+                raise self.table.text.error(f"`{self.table.name(column)}` {problem}", self.lines[rows.argmax()])
         if pc.any(pc.match_substring(cells, "'")).as_py():  # how exports keep formulas out of spreadsheets
             return pa.array(map(unescape, cells.to_pylist()), pa.string())
         return cells
@@ -194,6 +190,7 @@ class Chunk:
     def numbers(self, column: str, required: bool = False) -> Floats:
         """A writable array, with NaN for cells that hold no finite number unless they are `required` to."""
         try:
+            self.cells[column][:64].cast(pa.float64())  # failing costs time for each cell, so fail early
             parsed = self.cells[column].cast(pa.float64())
         except pa.ArrowInvalid:
             parsed = self._spelled_numbers(column)
@@ -209,9 +206,7 @@ class Chunk:
 
     def points(self, *columns: str) -> Floats:
         """(n, eyes, 2), from the x and y columns of each eye."""
-        return np.stack([self.numbers(column) for column in columns], axis=1).reshape(
-            -1, len(columns) // 2, 2
-        )
+        return np.stack([self.numbers(column) for column in columns], axis=1).reshape(-1, len(columns) // 2, 2)
 
     def _spelled_numbers(self, column: str) -> pa.Array:
         cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.cells[column]))

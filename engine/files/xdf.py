@@ -53,15 +53,12 @@ class _Gaze:
 def read_xdf(request: Request) -> Recording:
     with _guarded(request):
         found = pyxdf.resolve_streams(request.path)
-    listing = ", ".join(
-        f"{s['name']!r} (type {s['type']}, {s['channel_count']} channels)" for s in found[:50]
-    )
+    listing = ", ".join(f"{s['name']!r} (type {s['type']}, {s['channel_count']} channels)" for s in found[:50])
     viewers = [s["stream_id"] for s in found if s["name"] == EVENT_STREAM and s["channel_format"] == "string"]
     trackers = [
         s["stream_id"]
         for s in found
-        if s["channel_format"] != "string"
-        and re.search("gaze|eye", f"{s['type']} {s['name']}", re.IGNORECASE)
+        if s["channel_format"] != "string" and re.search("gaze|eye", f"{s['type']} {s['name']}", re.IGNORECASE)
     ]
     if not trackers:
         raise request.error(f"it has no gaze stream. Its streams are: {listing or 'none'}.")
@@ -99,9 +96,7 @@ def read_xdf(request: Request) -> Recording:
         request.note(f"Only a marker stream called {EVENT_STREAM} can name images.")
     sent = _events(request, streams[stream], [streams[viewer] for viewer in viewers if viewer in streams])
     t_s = streams[stream]["time_stamps"]
-    return sample_recording(
-        f"XDF, {gaze.layout.name}", request, screen, lambda: gaze.pieces(t_s), gaze.progress, sent
-    )
+    return sample_recording(f"XDF, {gaze.layout.name}", request, screen, lambda: gaze.pieces(t_s), gaze.progress, sent)
 
 
 def _events(request: Request, tracker: dict[str, Any], viewers: list[dict[str, Any]]) -> list[Event]:

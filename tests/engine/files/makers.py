@@ -26,16 +26,10 @@ def read(path, screen=SCREEN, time_unit=None):
     messages = list(recording.messages)
     gaze = [m for m in messages if isinstance(m, Gaze)]
     looks = [m for m in messages if isinstance(m, Look)]
-    arrays = [a for m in gaze for a in (m.t_s, m.eyes_px)] + [
-        a for m in looks for a in (m.x, m.y, m.duration_s)
-    ]
-    assert all(
-        len(a) and a.dtype == np.float64 and a.flags.c_contiguous and a.flags.writeable for a in arrays
-    )
+    arrays = [a for m in gaze for a in (m.t_s, m.eyes_px)] + [a for m in looks for a in (m.x, m.y, m.duration_s)]
+    assert all(len(a) and a.dtype == np.float64 and a.flags.c_contiguous and a.flags.writeable for a in arrays)
     assert 0 < recording.progress() <= 1
-    events = [
-        (m.t_s, json.loads(m.text) if m.text.endswith("}") else {}) for m in messages if type(m) is Event
-    ]
+    events = [(m.t_s, json.loads(m.text) if m.text.endswith("}") else {}) for m in messages if type(m) is Event]
     return SimpleNamespace(
         **vars(recording) | {"messages": messages, "notes": " ".join(recording.notes)},
         looks=looks,
@@ -98,9 +92,7 @@ def prolab(folder, units=True, media=lambda i: ("cxr.png", 420, 0, 1080, 1080, 2
         for i, (t, x, y, ok) in enumerate(ROWS):
             stamp, who = round(t * (1e3 if units else 1e6)), (f"P{recording}", f"R{recording}", 1080, 1920)
             mm = [f"{value:.2f}".replace(".", ",") for value in (600, x * 0.275, y * 0.275)]
-            gaze = (
-                (x, y, x, y, "Valid", "Valid", *mm) if ok else (*[""] * 4, "Invalid", "Invalid", "", "", "")
-            )
+            gaze = (x, y, x, y, "Valid", "Valid", *mm) if ok else (*[""] * 4, "Invalid", "Invalid", "", "", "")
             gaze = [round(cell) if isinstance(cell, float) else cell for cell in gaze]
             rows.append((stamp, "Eye Tracker", *who, round(t * 1e6) + 7_000_000, *gaze, *media(i)))
             if i % 7 == 0:
@@ -125,10 +117,7 @@ def titta(folder):
     """Only the right eye, and a pupil size in one sample of three."""
     point = "right_gaze_point_on_display_area"
     header = f",system_time_stamp,{point}_x,{point}_y,right_gaze_point_valid,right_pupil_diameter"
-    rows = [
-        (i, round(t * 1e6), x / 1920, y / 1080, ok, "" if i % 3 else 3.1)
-        for i, (t, x, y, ok) in enumerate(ROWS)
-    ]
+    rows = [(i, round(t * 1e6), x / 1920, y / 1080, ok, "" if i % 3 else 3.1) for i, (t, x, y, ok) in enumerate(ROWS)]
     return table(folder / "titta.tsv", header, rows, "\t")
 
 
@@ -147,10 +136,7 @@ def validation(folder):
 
 def gazepoint(folder):
     header = "MEDIA_ID,MEDIA_NAME,TIME(2027/01/02 09:00:00.000),FPOGX,FPOGY,FPOGD,FPOGID,BPOGX,BPOGY,BPOGV,"
-    rows = [
-        (0, "a", t, 0.5, 0.5, 0.1, 1, *((x / 1920, y / 1080, 1) if ok else (0, 0, 0)), "")
-        for t, x, y, ok in ROWS
-    ]
+    rows = [(0, "a", t, 0.5, 0.5, 0.1, 1, *((x / 1920, y / 1080, 1) if ok else (0, 0, 0)), "") for t, x, y, ok in ROWS]
     return table(folder / "user_all_gaze.csv", header, rows)
 
 
@@ -230,9 +216,7 @@ def plain_fixations(folder):
 def report(folder, scale=(1920, 1080)):
     header = "RECORDING_SESSION_LABEL,TRIAL_INDEX,image,CURRENT_FIX_X,CURRENT_FIX_Y,CURRENT_FIX_START,"
     header += "CURRENT_FIX_DURATION"
-    rows = [
-        ("s1", 1, "a", x * scale[0], y * scale[1], round(t * 1e3), round(d * 1e3)) for x, y, t, d in FIXATIONS
-    ]
+    rows = [("s1", 1, "a", x * scale[0], y * scale[1], round(t * 1e3), round(d * 1e3)) for x, y, t, d in FIXATIONS]
     return table(folder / "report.xls", header, rows, "\t")
 
 
@@ -255,15 +239,11 @@ def karargyris(folder, steps=(1,)):
 
 
 def reflacx(folder, views=((0, 0, 2000, 3000),) * 2):
-    table(
-        folder / "metadata_phase_3.csv", "id,dicom_id,image_size_x,image_size_y", [("P3R1", "a", 2000, 3000)]
-    )
+    table(folder / "metadata_phase_3.csv", "id,dicom_id,image_size_x,image_size_y", [("P3R1", "a", 2000, 3000)])
     header = "timestamp_start_fixation,timestamp_end_fixation,x_position,y_position," + ",".join(
         f"{side}_shown_from_image" for side in ("xmin", "ymin", "xmax", "ymax")
     )
-    rows = [
-        (t, t + d, x * 2000, y * 3000, *view) for (x, y, t, d), view in zip(FIXATIONS, views, strict=True)
-    ]
+    rows = [(t, t + d, x * 2000, y * 3000, *view) for (x, y, t, d), view in zip(FIXATIONS, views, strict=True)]
     return table(folder / "P3R1" / "fixations.csv", header, rows)
 
 

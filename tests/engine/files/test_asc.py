@@ -8,9 +8,7 @@ from tests.engine.files.makers import ROWS, XY_PX, asc, asc_samples, read, sampl
 START = "START\t5000 \tLEFT\tSAMPLES\tEVENTS\n"
 
 
-@pytest.mark.parametrize(
-    "tail", ["", "\t...", "\t  127.0\t...", "\t... \t 5012.0\t 4120.0\t 593.2 ............."]
-)
+@pytest.mark.parametrize("tail", ["", "\t...", "\t  127.0\t...", "\t... \t 5012.0\t 4120.0\t 593.2 ............."])
 @pytest.mark.parametrize("eyes", ["RIGHT", "LEFT\tRIGHT"])
 def test_optional_columns_change_nothing(tmp_path, tail, eyes):
     count = len(eyes.split())
@@ -62,3 +60,8 @@ def test_trials_name_their_image_before_during_or_after_the_samples(tmp_path):
 def test_refusals(tmp_path, body, cause):
     with pytest.raises(UserError, match=cause):
         read(asc(tmp_path, body))
+
+
+def test_codes_for_lost_gaze(tmp_path):
+    rows = [(5, -32768, -32768, True), (5.01, 1e8, 1e8, True), (5.02, -40, 2000, True)]
+    assert np.isnan(read(asc(tmp_path, START + asc_samples(rows))).eyes_px[:, 0, 1]).tolist() == [1, 1, 0]

@@ -30,6 +30,7 @@ def test_stimuli_come_from_the_events_table(tmp_path):
     rows = [(0, 0.2, "images/a.png"), (0.2, 0.1, "b.png"), (0.3, 0.1, "n/a")]
     table(path.with_name("sub-01_task-a_events.tsv"), "onset,duration,stim_file", rows, "\t")
     assert samples_per_reading(read(path)) == [("a.png", 20), ("b.png", 10)]
+    assert len(expand(tmp_path)) == 1
 
 
 def test_an_export_keeps_its_events_faults_and_origin(tmp_path):

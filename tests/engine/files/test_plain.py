@@ -53,6 +53,7 @@ def test_how_a_table_was_saved_changes_nothing(tmp_path, make, change):
         ("image_id,x,y,duration_s\na,512,300,1\n", "like pixels"),
         ("image_id,x,y,duration_s\na,0.5,0.5,-1\n", "line 2: .* negative"),
         ("image_id,x,y,duration_s\n,0.5,0.5,1\n", "line 2: `image_id` is empty"),
+        ("image_id,x,y,duration_s\na,0.5,0.5,1\nTotal,0.5,0.5,1\n", "line 3: .* a total"),
     ],
     ids=lambda value: value[-20:],
 )
@@ -116,6 +117,7 @@ def test_time_that_restarts_is_shifted_and_blank_ids_are_no_reading(tmp_path):
     result = read(table(tmp_path / "a.csv", "t_s,x_px,y_px,image_id", rows))
     assert samples_per_reading(result) == [("a", 3), ("a", 3), ("b", 3)]
     assert (np.diff(result.t_s) > 0).all()
+    assert "no reading: 3." in result.notes
 
 
 @given(st.lists(st.sampled_from([0.01, 0.01, 0, 0.3, 2, 10]), min_size=1, max_size=8), st.data())
@@ -164,3 +166,9 @@ def test_labels(tmp_path):
 def test_bad_labels(tmp_path, rows, cause):
     with pytest.raises(UserError, match=cause):
         read_labels(write(tmp_path / "a.csv", f"image_id,label\n{rows}\n"))
+
+
+def test_an_id_typed_in_two_ways_is_noted(tmp_path):
+    for header, row in (("image_id,x,y,duration_s", "{},0,0,1"), ("image_id,t_s,x_px,y_px", "{},0,5,5")):
+        path = write(tmp_path / "a.csv", "\n".join([header, row.format("scan"), row.format("Scan")]))
+        assert "letter case" in read(path).notes
