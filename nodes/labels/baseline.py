@@ -58,9 +58,7 @@ class Baseline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         trust, own = self.n / (self.n + 1), self.n / (self.n + TYPICAL_WEIGHT)
         return [
             trust * (math.log(row[cue]) - mean) / math.sqrt(own * variance + (1 - own) * typical**2)
-            for cue, mean, variance, typical in zip(
-                CUES, self.means, self.variances, TYPICAL_SDS, strict=True
-            )
+            for cue, mean, variance, typical in zip(CUES, self.means, self.variances, TYPICAL_SDS, strict=True)
         ]
 
 
@@ -85,6 +83,8 @@ def clean(readings: "pa.Table") -> "pa.Table":
     """The readings that have dwell and no flags."""
     import pyarrow.compute as pc
 
+    if not len(readings) or "asymmetry_s" not in readings.column_names:  # no graph had a label node
+        return readings.slice(0, 0)
     unflagged = pc.equal(pc.list_value_length(readings["flags"]), 0)
     return readings.filter(pc.and_(unflagged, pc.is_valid(readings["asymmetry_s"])))
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from engine.errors import UserError
+from engine.study import write_whole
 from nodes.dwell import Preset
 from nodes.labels.baseline import Baseline
 
@@ -22,6 +23,7 @@ SCORE_SD = 1.2
 PREVALENCE = 0.22  # of pneumothorax in Saab et al. 2021
 
 Share = Annotated[float, msgspec.Meta(gt=0, lt=1)]
+Probability = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 
 
@@ -39,7 +41,7 @@ class Base(msgspec.Struct, tag_field="method", forbid_unknown_fields=True, kw_on
     features: dict[str, int | float | tuple[int, int]] = {}  # the `Preset` that it was fitted with
     kind: str = "real"  # of the gaze that it was fitted on
     prevalence: Share
-    threshold: Annotated[float, msgspec.Meta(ge=0, le=1)]  # the lowest p_abnormal that is labelled 1
+    threshold: Probability  # the lowest p_abnormal that is labelled 1
 
 
 class Asymmetry(Base, tag="asymmetry", kw_only=True):
@@ -86,13 +88,11 @@ def label_free(prevalence: float = PREVALENCE, symmetric: bool = True) -> Asymme
     """The model whose mean probability, and whose share of positive labels, are about `prevalence`."""
     intercept = logit(prevalence) * math.sqrt(1 + 0.346 * SCORE_SD**2)  # mean of a logistic-normal
     threshold = sigmoid(intercept - NormalDist(0, SCORE_SD).inv_cdf(prevalence))
-    return Asymmetry(
-        prevalence=prevalence, threshold=threshold, weights=WEIGHTS[symmetric], intercept=intercept
-    )
+    return Asymmetry(prevalence=prevalence, threshold=threshold, weights=WEIGHTS[symmetric], intercept=intercept)
 
 
 def save(model: Model, path: Path) -> None:
-    path.write_bytes(msgspec.json.format(msgspec.json.encode(model)) + b"\n")
+    write_whole(path, msgspec.json.format(msgspec.json.encode(model)) + b"\n")
 
 
 def load(path: Path, settings: Preset) -> Model:
@@ -104,7 +104,7 @@ def load(path: Path, settings: Preset) -> Model:
         raise UserError(f"{path} is over {MAX_MODEL_BYTES // 10**6} MB, so it is no label model. {advice}")
     try:
         model: Model = msgspec.json.decode(path.read_text("utf-8-sig"), type=Model)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not a label model ({error}). {advice}") from None
     changed = [
         f"{name} is {value} here and {model.features.get(name)} in the model"

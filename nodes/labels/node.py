@@ -7,13 +7,15 @@ from typing import Annotated, Any, ClassVar
 import msgspec
 import numpy as np
 
+from engine.errors import UserError
 from engine.messages import FIXATION, Reading
 from engine.node import Columns, Node, Run
+from engine.study import read_table, table_files
 from nodes.dwell import Dwell
 from nodes.features import Features
 from nodes.labels import cues
 from nodes.labels.baseline import NEEDED, Baseline, Key, baselines, clean, kind_of, with_kind
-from nodes.labels.model import PREVALENCE, Asymmetry, GazeWs, Model, Share, label_free, load
+from nodes.labels.model import PREVALENCE, Asymmetry, GazeWs, Model, Probability, Share, label_free, load
 
 COLUMNS: Columns = {
     "p_abnormal": float,
@@ -38,13 +40,15 @@ class Label(Node):
     columns: ClassVar[Columns] = COLUMNS
 
     model: str | None = None  # a file from `engine fit labels`
-    min_confidence: Annotated[float, msgspec.Meta(ge=0.5, le=1)] = 0.5  # of p_abnormal or its complement
+    abstain_between: tuple[Probability, Probability] | None = None  # no label for a p_abnormal in this range
     min_readings: Annotated[int, msgspec.Meta(ge=1)] = 3  # earlier ones of a reader, before a first label
     # Used without a model file:
     prevalence: Share = PREVALENCE
     symmetric: bool = True  # the left and right of a normal image look alike
 
     def gather(self, run: Run) -> object:
+        if self.abstain_between and self.abstain_between[0] > self.abstain_between[1]:
+            raise UserError(f"Setting 'abstain_between' is {list(self.abstain_between)}. Put the lower value first.")
         settings = run.upstream(Features).settings(run.upstream(Dwell))
         if self.model is None:
             model: Model = label_free(self.prevalence, self.symmetric)
@@ -72,28 +76,28 @@ class Label(Node):
 
     def _judge(self, reading: Reading) -> dict[str, Any]:
         row = reading.row
-        flagged = "flagged: " + ", ".join(row["flags"]) if row["flags"] else None
         if not row["time_spent_s"] > 0:
-            return {"abstain_reason": flagged or "no dwell"}
+            return {"abstain_reason": "flagged" if row["flags"] else "no dwell"}
 
         key = kind_of(row["origin"]), row["reader_id"]
         own = self._own.get(key) or Baseline(*key)
-        known = own, self._fitted.get(key, own), self._typical.get(key[0], own)
-        baseline = max(known, key=lambda each: each.n)
+        baseline = max(own, self._fitted.get(key, own), self._typical.get(key[0], own), key=lambda each: each.n)
         values = cues.measure(reading.fixations, baseline.midline_x)
         found: dict[str, Any] = dict(zip(cues.COLUMNS, values, strict=False))
         row = row | found
-        if not flagged:
+        if not row["flags"]:
             self._own[key] = own.plus(row)
 
-        earlier = self.min_readings if isinstance(self._model, GazeWs) else baseline.n
+        earlier = self.min_readings if isinstance(self._model, GazeWs) else baseline.n  # Gaze-WS uses no baseline
         p = self._model.p_abnormal(row, baseline) if earlier else None
-        label, reason = None, flagged
-        if p is None or earlier < self.min_readings:
-            reason = reason or f"warming up: {earlier} of {self.min_readings} earlier readings by this reader"
-        elif max(p, 1 - p) < self.min_confidence:
-            reason = reason or "uncertain"
-        elif not flagged:
+        label = reason = None
+        if row["flags"]:
+            reason = "flagged"
+        elif p is None or earlier < self.min_readings:
+            reason = "warming up"
+        elif self.abstain_between and self.abstain_between[0] <= p <= self.abstain_between[1]:
+            reason = "uncertain"
+        else:
             label = int(p >= self._model.threshold)
         if 1 in (label, row["reader_label"]):
             found.update(zip(cues.SUSPECT_COLUMNS, values[len(cues.COLUMNS) :], strict=True))
@@ -101,8 +105,7 @@ class Label(Node):
 
 
 def _earlier(study: Path) -> list[Baseline]:
-    if not any(study.glob("readings/**/*.parquet")):
+    if not table_files(study, "readings"):
         return []  # a new study starts without waiting for pyarrow
-    from engine.study import read_table
-
-    return baselines(with_kind(clean(read_table(study, "readings", list(NEEDED)))))
+    readings = clean(read_table(study, "readings", NEEDED))
+    return baselines(with_kind(readings)) if len(readings) else []

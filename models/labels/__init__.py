@@ -1,0 +1,1 @@
+"""Fitting and judging label models. `nodes.labels` applies them."""

@@ -1,0 +1,143 @@
+"""From a study to a label model, with a report on it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import replace
+
+from engine import journal
+from engine.arrays import Floats, Ints
+from engine.errors import UserError
+from engine.study import journals, read_table
+from models.labels import plots, scores
+from models.labels.fit import FOLDS, AsymmetryFit, GazeWsFit, best_f1_threshold, cross_validate
+from nodes.labels.baseline import NEEDED, clean, most_real
+from nodes.labels.model import PAPER_FEATURES, Model, label_free, save
+from nodes.labels.node import Gathered
+
+MIN_READINGS = 10
+MIN_PER_CLASS = 3  # images; fewer cannot be cross-validated
+_COLUMNS = (*NEEDED, *PAPER_FEATURES, "session_id", "image_id", "slice", "suspect_area", "suspect_share")
+
+
+def fit_study(
+    study: Path,
+    labels: dict[str, int] | None,
+    out: Path,
+    *,
+    gaze_ws: bool = False,
+    prevalence: float | None = None,
+    say: Callable[[str], None] = print,
+) -> Model:
+    """Write the model to `out` and its plots beside it."""
+    everything = read_table(study, "readings", list(dict.fromkeys(_COLUMNS)))
+    readings = most_real(clean(everything))
+    if len(readings) < (1 if labels else MIN_READINGS):
+        raise UserError(
+            f"{study} has {len(readings)} readings with dwell and no flags that went through a label node. "
+            f"Record at least {MIN_READINGS}."
+        )
+    kind = readings["kind"][0].as_py()
+    say(f"Fitting on {len(readings)} {kind} readings of {len(everything)}.")
+    applied = _gathered(study, readings)
+    index, y, images = _match(readings, labels, say) if labels else (np.empty(0, int),) * 3
+    fewest = min(len(np.unique(images[y == label])) for label in (0, 1))
+    needed = MIN_PER_CLASS if gaze_ws else 1
+    if (labels or gaze_ws) and fewest < needed:
+        raise UserError(
+            f"The rarer class has {fewest} labelled images. Give --labels with at least {needed} normal and "
+            f"{needed} abnormal, from a random sample of the study."
+        )
+
+    prior = label_free(prevalence or applied.prevalence, applied.symmetric)
+    fitter: Any = GazeWsFit(readings) if gaze_ws else AsymmetryFit(readings, prior)
+    model: Model = replace(fitter.fit(index, y), features=applied.model.features, kind=kind)
+    p = cross_validate(fitter, index, y, images) if fewest >= MIN_PER_CLASS else None
+    if gaze_ws and p is not None:
+        model = replace(model, threshold=best_f1_threshold(p, y))
+    out.parent.mkdir(parents=True, exist_ok=True)
+    save(model, out)
+
+    source = "assumed; set --prevalence if it is wrong" if not labels else "estimated"
+    say(f"Prevalence {model.prevalence:.2f} ({source}). Threshold on p_abnormal {model.threshold:.2f}.")
+    written = [out, out.with_name(f"{out.stem}-features.png")]
+    if labels:
+        plots.plot_features(readings.take(index), y, f"Features of {kind} gaze by label", written[1])
+    else:
+        weak = fitter.predict(model, np.arange(len(readings))) >= model.threshold
+        plots.plot_features(readings, weak, f"Features of {kind} gaze by weak label", written[1])
+    if p is None:
+        say(f"A cross-validated AUROC needs --labels with at least {MIN_PER_CLASS} images of each class.")
+    else:
+        _report(p, y, images, model.threshold, say)
+        written.append(out.with_name(f"{out.stem}-roc.png"))
+        name = "Gaze-WS" if gaze_ws else "Asymmetry"
+        plots.plot_quality({name: (p, y, model.threshold)}, f"Cross-validated, on {kind} gaze", written[2])
+    suspects = readings.filter(pc.is_valid(readings["suspect_area"]))
+    if len(suspects):
+        sparsity, gap = scores.attention(*(suspects[f"suspect_{of}"].to_numpy() for of in ("area", "share")))
+        say(f"{len(suspects)} suspected regions: sparsity {sparsity:.2f}, attention gap {gap:.1f}.")
+    say("Wrote " + ", ".join(map(str, written)))
+    return model
+
+
+def _gathered(study: Path, readings: pa.Table) -> Gathered:
+    """What the label node journalled in the latest session of these readings."""
+    sessions = set(pc.unique(readings["session_id"]).to_pylist())
+    records = []
+    for path in journals(study):
+        header = journal.header(path)
+        if header.session_id in sessions:
+            found = (each for each in header.gathered.values() if isinstance(each, dict) and "earlier" in each)
+            records += [msgspec.convert(each, Gathered) for each in found]
+    if not records:
+        raise UserError(f"{study} has no journal that tells its feature settings. Restore its journal folder.")
+    if any(each.model.features != records[0].model.features for each in records):
+        raise UserError(
+            f"The sessions of {study} used different feature settings. Give them the same with "
+            "`engine process STUDY --graph GRAPH --out NEW`, and fit on NEW."
+        )
+    return records[-1]
+
+
+def _match(readings: pa.Table, labels: dict[str, int], say: Callable[[str], None]) -> tuple[Ints, Ints, Ints]:
+    """The index, label and image number of each reading whose label is known."""
+    ids = readings["image_id"].to_pylist()
+    slices: dict[str, set[int | None]] = {}
+    for image_id, slice_ in zip(ids, readings["slice"].to_pylist(), strict=True):
+        slices.setdefault(image_id, set()).add(slice_)
+    found = slices.keys() & labels.keys()
+    if not found:
+        raise UserError(
+            f"None of the {len(labels)} labelled image ids has a usable reading in the study. They must "
+            "equal the study's `image_id` exactly; `engine labels STUDY --out FILE` lists those."
+        )
+    usable = {each for each in found if not labels[each] or len(slices[each]) == 1}
+    index = np.flatnonzero([each in usable for each in ids])
+    y = np.array([labels[ids[i]] for i in index], int)
+    say(f"{len(found)} of {len(labels)} labels match: {len(y)} readings, {y.sum()} of them abnormal.")
+    if stacks := len(found - usable):
+        say(f"Left out {stacks} positive stacks, whose label does not say which slices show the finding.")
+    return index, y, np.unique([ids[i] for i in index], return_inverse=True)[1]
+
+
+def _report(p: Floats, y: Ints, images: Ints, threshold: float, say: Callable[[str], None]) -> None:
+    auroc, low, high = scores.auroc_interval(p, y, images)
+    positive = p >= threshold
+    say(f"Cross-validated AUROC {auroc:.3f} (95% interval {low:.3f} to {high:.3f}; {FOLDS} folds by image).")
+    say(
+        f"Sensitivity {positive[y == 1].mean():.2f}, specificity {1 - positive[y == 0].mean():.2f}, "
+        f"calibration error {scores.calibration_error(p, y):.3f}."
+    )
+    *between, accuracy = scores.abstention(p, y, threshold, 0.7)
+    say(
+        f"Accuracy {np.mean(positive == y):.2f}; {accuracy:.2f} on the 70% of readings that "
+        f"`abstain_between: [{between[0]:.2g}, {between[1]:.2g}]` leaves."
+    )
+    if low <= 0.5:
+        say("Warning: these labels do not show that the model is better than chance.")
