@@ -68,17 +68,13 @@ KNOWN = (
     Known("Pixels", ChannelMap((Eye("x_px", "y_px"),), "px")),
     Known("Tobii bridge", ChannelMap(_pair("{}_x_normalized", "{}_y_normalized"), "normalized")),
     Known("Tobii connector", ChannelMap(_pair("{}_x", "{}_y"), "normalized"), ("left_pupil", "right_pupil")),
-    Known(
-        "TittaLSL", ChannelMap(_pair(f"x.{_TITTA}", f"y.{_TITTA}", "valid.gaze_point.{}_eye"), "normalized")
-    ),
+    Known("TittaLSL", ChannelMap(_pair(f"x.{_TITTA}", f"y.{_TITTA}", "valid.gaze_point.{}_eye"), "normalized")),
     Known("Tobii Stream Engine", ChannelMap((Eye("x", "y"),), "normalized"), type="screen"),
     # Gazepoint's unit says `percent`, but its values are 0-1. FPOG has passed its own fixation filter.
     Known("Gazepoint", ChannelMap((Eye("BPOGX", "BPOGY", "BPOGV"),), "normalized")),
     Known("Gazepoint, fixation-filtered", ChannelMap((Eye("FPOGX", "FPOGY", "FPOGV"),), "normalized")),
     Known("EyeLink", ChannelMap(_pair("{}EyeX", "{}EyeY"), "px", lost=0)),
-    Known(
-        "EyeLogic", ChannelMap(_pair("Screen_X_{}", "Screen_Y_{}"), "px", epoch_clock=True), ("FrameNumber",)
-    ),
+    Known("EyeLogic", ChannelMap(_pair("Screen_X_{}", "Screen_Y_{}"), "px", epoch_clock=True), ("FrameNumber",)),
     Known("SMI iView", ChannelMap(_pair("Screen_X_{}", "Screen_Y_{}"), "px", lost=0)),
 )
 

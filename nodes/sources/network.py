@@ -41,9 +41,7 @@ def check_hosts(hosts: Sequence[str]) -> None:
             except ValueError:
                 single = False
         if not single:
-            raise ValueError(
-                f"Host {host!r} is not one machine's name or IPv4 address. Give it with no port."
-            )
+            raise ValueError(f"Host {host!r} is not one machine's name or IPv4 address. Give it with no port.")
 
 
 def confine_lsl(hosts: Sequence[str] = ()) -> None:

@@ -114,9 +114,7 @@ class Bridge:
         if rate_hz:
             if rate_hz not in (rates := tracker.get_all_gaze_output_frequencies()):
                 offered = ", ".join(f"{rate:g}" for rate in rates)
-                raise Refusal(
-                    f"The {tracker.model} has no {rate_hz:g} Hz. Set `rate_hz` to one of {offered}."
-                )
+                raise Refusal(f"The {tracker.model} has no {rate_hz:g} Hz. Set `rate_hz` to one of {offered}.")
             tracker.set_gaze_output_frequency(rate_hz)
         self.wanted = wanted or tracker.serial_number  # never come back to a neighbour's tracker
         self.rate_hz = tracker.get_gaze_output_frequency()
@@ -192,7 +190,7 @@ class Bridge:
             tracker.set_gaze_output_frequency(self.rate_hz)
 
     def align_clocks(self) -> None:
-        """Move the offset only as far as a reading proves necessary, so that one shared clock keeps it at 0."""
+        """Move the offset only as far as a reading proves it must, so that a shared clock keeps it at 0."""
         for _ in range(5):
             before_s, tobii_s = pylsl.local_clock(), tr.get_system_time_stamp() / 1e6
             after_s = pylsl.local_clock()

@@ -56,14 +56,20 @@ def default_python() -> Path:
     return Path.home() / ".gaze-engine/tobii" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
 
+def find_python(given: Path | str | None = None) -> Path:
+    python = Path(given or default_python())
+    if not python.is_file():
+        fix = "Correct the source's `python`, or remove it and run" if given else "Run"
+        raise UserError(f"The Tobii bridge has no Python at {python}. {fix} `engine setup-tobii`.")
+    return python
+
+
 def install(python: str) -> None:
     """Give the bridge an environment of its own. uv downloads Python 3.10 if this machine has none."""
     try:
         from uv import find_uv_bin
     except ImportError:
-        raise UserError(
-            'This needs the tobii extra. In the engine\'s folder, run: pip install ".[tobii]"'
-        ) from None
+        raise UserError('This needs the tobii extra. In the engine\'s folder, run: pip install ".[tobii]"') from None
     environment = os.environ | {"PYENV_VERSION": "3.10"}  # or pyenv would hide a 3.10 that it holds
     for step in (
         ("venv", "--quiet", "--no-project", "--clear", "--python", python, str(default_python().parents[1])),
@@ -89,18 +95,13 @@ class Bridge:
     def __init__(self, python: Path | str | None = None, notify: Callable[[str], None] = print) -> None:
         self._notify = notify
         self._replies: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-        self._python = Path(python).expanduser() if python else default_python()
-        try:
-            self._process = subprocess.Popen(
-                [self._python, "-B", Path(__file__).with_name("tobii_bridge.py")],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-            )
-        except OSError:
-            raise UserError(
-                f"The Tobii bridge has no Python at {self._python}. Run `engine setup-tobii`."
-            ) from None
+        self._python = find_python(python)
+        self._process = subprocess.Popen(
+            [self._python, "-B", Path(__file__).with_name("tobii_bridge.py")],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
 
@@ -110,9 +111,7 @@ class Bridge:
 
     def connect(self, source_id: str, wanted: str | None = None, rate_hz: float | None = None) -> Tracker:
         """Publish the tracker's gaze to LSL under `source_id`. Consent must have been confirmed."""
-        return msgspec.convert(
-            self._ask("connect", source_id=source_id, wanted=wanted, rate_hz=rate_hz), Tracker
-        )
+        return msgspec.convert(self._ask("connect", source_id=source_id, wanted=wanted, rate_hz=rate_hz), Tracker)
 
     def enter(self) -> None:
         """Start a calibration."""
@@ -163,9 +162,7 @@ class Bridge:
             reply = self._replies.get(timeout=REPLY_S)
         except queue.Empty:
             self._process.kill()  # a late answer would be taken for the next command's
-            raise UserError(
-                "The Tobii tracker does not answer. Unplug it, plug it in and try again."
-            ) from None
+            raise UserError("The Tobii tracker does not answer. Unplug it, plug it in and try again.") from None
         if "ended" in reply:
             self._replies.put(reply)  # for every later command too
             raise UserError(

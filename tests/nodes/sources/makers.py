@@ -91,7 +91,8 @@ STREAMS = {
         [480, 270, 960, 810] + [1] * 9, [0] * 13),
     "eyelogic": Stream(
         "EyeLogic", "EyeLogic", "double64", 120,
-        f"FrameNumber {screen_pairs('raw', 'filtered', 'left', 'right')} Diameter_left Diameter_right {POSITIONS}",
+        f"FrameNumber {screen_pairs('raw', 'filtered', 'left', 'right')}"
+        f"Diameter_left Diameter_right {POSITIONS}",
         [1, 5, 5, 6, 6, 480, 270, 960, 810] + [1] * 8, [2] + [nan] * 16),
     "convention": Stream(
         "XDF gaze convention", "Lab", "float32", 90,

@@ -12,6 +12,8 @@ from engine.errors import UserError
 from nodes.sources.layouts import KNOWN, Channel, ChannelMap, Eye, channels_of, recognise
 from tests.nodes.sources.makers import SCREEN, STREAMS
 
+CAPTURE = "confidence norm_pos_x:ScreenX:both:normalized norm_pos_y:ScreenY:both:normalized"
+
 each_stream = pytest.mark.parametrize("stream", STREAMS.values(), ids=STREAMS)
 
 
@@ -56,8 +58,8 @@ def test_one_lost_eye_leaves_the_other_and_an_edge_is_not_lost():
 @pytest.mark.parametrize(
     ("name", "text", "reason"),
     [
-        ("pupil_capture", "confidence norm_pos_x:ScreenX:both:normalized norm_pos_y:ScreenY:both:normalized", "head-worn"),
-        ("renamed", "confidence norm_pos_x:ScreenX:both:normalized norm_pos_y:ScreenY:both:normalized", "head-worn"),
+        ("pupil_capture", CAPTURE, "head-worn"),
+        ("renamed", CAPTURE, "head-worn"),
         ("pupil_labs_Gaze", "x::both:pixels y::both:pixels", "comes from a head-worn"),
         ("Neon Companion_Neon Gaze", "x:ScreenX::pixels y:ScreenY::pixels", "comes from a head-worn"),
         ("room3_Gaze", "x::both:pixels y::both:pixels", "does not say that x and y lie on the screen"),
@@ -92,9 +94,7 @@ def test_an_unknown_stream_is_shown_with_the_map_to_write():
     ],
 )
 def test_an_explicit_map_wins_and_takes_labels_or_indices(settings, sample):
-    explicit = msgspec.convert(
-        {"eyes": [{"x": "H", "y": 1, "valid": "ok"}], "lost": -1, **settings}, ChannelMap
-    )
+    explicit = msgspec.convert({"eyes": [{"x": "H", "y": 1, "valid": "ok"}], "lost": -1, **settings}, ChannelMap)
     layout = recognise("Lab", channels("h v ok x_px y_px"), explicit)
     eyes_px = layout.eyes_px(np.array([[*sample, 1, 9, 9], [*sample, 0, 9, 9], [-1, -1, 1, 9, 9]]), SCREEN)
     assert_array_equal(eyes_px[:, 0], [[480, 270], [nan, nan], [nan, nan]])

@@ -115,7 +115,7 @@ def test_choosing_a_tracker(tobii, bridge):
     tobii.set(serials=["A", "B"])
     with pytest.raises(UserError, match=r"Several.*A \(Simulated Tobii\), B"):
         bridge.connect("none")
-    with pytest.raises(UserError, match="no 300 Hz.*120, 600"):
+    with pytest.raises(UserError, match=r"no 300 Hz.*120, 600"):
         bridge.connect("none", "B", 300)
     assert [tracker.serial for tracker in bridge.trackers()] == ["A", "B"]
     tracker = bridge.connect(uuid.uuid4().hex, "tobii-prp://B")
@@ -126,9 +126,7 @@ def test_choosing_a_tracker(tobii, bridge):
 def test_the_bridge_ends_when_its_parent_is_killed(tobii):
     code = "import sys; from nodes.sources.tobii_client import Bridge as B; b = B(sys.executable); "
     code += f"b.connect('{uuid.uuid4().hex}'); print(flush=True); input()"
-    with subprocess.Popen(
-        [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as parent:
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
         parent.stdout.readline()
         (child,) = psutil.Process(parent.pid).children()
         parent.kill()
@@ -143,11 +141,11 @@ def test_the_bridge_ends_when_its_parent_is_killed(tobii):
 
 
 def test_a_missing_set_up_names_the_step(tmp_path):
-    with pytest.raises(UserError, match="has no Python.*engine setup-tobii"):
+    with pytest.raises(UserError, match=r"has no Python.*engine setup-tobii"):
         Bridge(tmp_path / "python")
     with Bridge(sys.executable) as bridge:
         for _ in range(2):
-            with pytest.raises(UserError, match="No module named 'tobii_research'.*engine setup-tobii"):
+            with pytest.raises(UserError, match=r"No module named 'tobii_research'.*engine setup-tobii"):
                 bridge.trackers()
 
 

@@ -20,7 +20,7 @@ class Control:
     def __init__(self, file):
         self.file, self.epoch_s = file, pylsl.local_clock()
         self.state = {"epoch_s": self.epoch_s, "serials": ["TP-1"], "calibration": "old"}
-        self.set(eyes=True, burst=1, notifies=True, crash=False)
+        self.set(eyes=True, burst=1, notifies=True)
 
     def set(self, **changes):
         self.state |= changes

@@ -78,8 +78,6 @@ class EyeTracker:
                 if state.notifies and (lost := self._callbacks.get(EYETRACKER_NOTIFICATION_CONNECTION_LOST)):
                     lost({})
                 return
-            if state.crash:
-                os._exit(139)
             due = int((pylsl.local_clock() - state.epoch_s) * self._rate_hz)
             if due - sent >= state.burst:
                 for i in range(sent, due) if state.eyes else ():
