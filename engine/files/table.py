@@ -20,7 +20,8 @@ from engine.files.text import Text
 SEPARATORS = "\t;,|"
 MAX_ID_CHARS = 512
 _NO_NUMBER = ["", ".", "-", "na", "n/a", "#n/a", "null", "none", "nan", "-nan(ind)"]
-_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"  # 1,234 may be a decimal or a count
+_ONE_MARK = "Save the file with one decimal mark and no thousands separators."
+_THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 may be a decimal or a count
 
 
 def key(name: str) -> str:
@@ -57,6 +58,7 @@ class Table:
     def __init__(self, text: Text, names: list[str], separator: str, header_line: int) -> None:
         self.text, self.names, self.separator, self.header_line = text, names, separator, header_line
         self.keys = [key(name) for name in names]
+        self.decimal_commas = False  # until one is read
 
     def has(self, *columns: str) -> bool:
         return all(column in self.keys for column in columns)
@@ -194,6 +196,10 @@ class Chunk:
             parsed = self.cells[column].cast(pa.float64())
         except pa.ArrowInvalid:
             parsed = self._spelled_numbers(column)
+        else:
+            if self.table.decimal_commas and pc.any(pc.match_substring(self.cells[column], ".")).as_py():
+                grouped = self.matches(column, _THOUSANDS)
+                self.check(column, ~grouped, f"in a file with decimal commas. {_ONE_MARK}")
         values: Floats = parsed.to_numpy(zero_copy_only=False, writable=True)
         finite = np.abs(values) < 1e30  # EyeLink and others write the largest float for "missing"
         if required:
@@ -212,12 +218,11 @@ class Chunk:
         cells = pc.utf8_lower(pc.utf8_trim_whitespace(self.cells[column]))
         cells = pc.if_else(pc.is_in(cells, pa.array(_NO_NUMBER)), None, pc.replace_substring(cells, "−", "-"))
         if (commas := _mask(pc.match_substring(cells, ","))).any():
-            advice = "Save the file with one decimal mark and no thousands separators."
             points = _mask(pc.match_substring(cells, "."))
-            self.check(column, ~points, f"in a column that also has commas. {advice}")
+            self.check(column, ~points, f"in a column that also has commas. {_ONE_MARK}")
             if not self._has_decimal_commas():
-                self.check(column, ~commas, f"whose comma may mark decimals or thousands. {advice}")
-            cells = pc.replace_substring(cells, ",", ".")
+                self.check(column, ~commas, f"whose comma may mark decimals or thousands. {_ONE_MARK}")
+            cells, self.table.decimal_commas = pc.replace_substring(cells, ",", "."), True
         try:
             return cells.cast(pa.float64())
         except pa.ArrowInvalid:
@@ -226,6 +231,8 @@ class Chunk:
             raise self.error(column, row, "which is not a number. Correct it or leave it empty.") from None
 
     def _has_decimal_commas(self) -> bool:
+        if self.table.decimal_commas or self.table.separator == ";":
+            return True
         edge = '"' if self.table.separator == "," else f'"{self.table.separator} \n'
         certain = rf"(?:^|[{edge}])(?!{_THOUSANDS}(?:[{edge}]|$))[-+]?\d+,\d+(?:[{edge}]|$)"
         return re.search(certain, self._block) is not None

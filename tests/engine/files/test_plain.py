@@ -45,6 +45,7 @@ def test_how_a_table_was_saved_changes_nothing(tmp_path, make, change):
         ("t_s,x,y\n0,5,5\n", "no unit or origin"),
         ("time,x_px,y_px\n0,5,5\n", "--time-unit"),
         ("t_s\tx_px\ty_px\n0.5\t1,234\t5\n", "decimals or thousands"),
+        ("t_s;x_px;y_px\n0,5;1.234;5\n", "in a file with decimal commas"),
         ("t_s;x_px;y_px\n0,5;1.234,5;5\n", "one decimal mark"),
         ("t_s,x_px,y_px\n" + "0,0.5,0.25\n" * 3, "between 0 and 1"),
         ("t_s,x_px,y_px\n" + "".join(f"{8 * i},5,5\n" for i in range(20)), "8 s apart"),
@@ -172,3 +173,11 @@ def test_an_id_typed_in_two_ways_is_noted(tmp_path):
     for header, row in (("image_id,x,y,duration_s", "{},0,0,1"), ("image_id,t_s,x_px,y_px", "{},0,5,5")):
         path = write(tmp_path / "a.csv", "\n".join([header, row.format("scan"), row.format("Scan")]))
         assert "letter case" in read(path).notes
+
+
+@pytest.mark.parametrize(("separator", "first_s"), [(";", 1), ("\t", 0)])
+def test_commas_before_three_digits_are_decimal_where_the_file_says_so(tmp_path, monkeypatch, separator, first_s):
+    monkeypatch.setattr(text, "BLOCK_CHARS", 100)
+    t_s = first_s + np.arange(40) / 8
+    rows = [(f"{t:.3f}".replace(".", ","), 5, 5) for t in t_s]
+    assert_array_equal(read(table(tmp_path / "a.csv", "t_s,x_px,y_px", rows, separator)).t_s, t_s)
