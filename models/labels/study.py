@@ -45,7 +45,7 @@ def fit_study(
     kind = readings["kind"][0].as_py()
     say(f"Fitting on {len(readings)} {kind} readings of {len(everything)}.")
     applied = _gathered(study, readings)
-    index, y, images = _match(readings, labels, say) if labels else (np.empty(0, int),) * 3
+    index, y, images = match(readings, labels, say) if labels else (np.empty(0, int),) * 3
     fewest = min(len(np.unique(images[y == label])) for label in (0, 1))
     needed = MIN_PER_CLASS if gaze_ws else 1
     if (labels or gaze_ws) and fewest < needed:
@@ -105,7 +105,7 @@ def _gathered(study: Path, readings: pa.Table) -> Gathered:
     return records[-1]
 
 
-def _match(readings: pa.Table, labels: dict[str, int], say: Callable[[str], None]) -> tuple[Ints, Ints, Ints]:
+def match(readings: pa.Table, labels: dict[str, int], say: Callable[[str], None]) -> tuple[Ints, Ints, Ints]:
     """The index, label and image number of each reading whose label is known."""
     ids = readings["image_id"].to_pylist()
     slices: dict[str, set[int | None]] = {}

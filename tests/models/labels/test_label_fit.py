@@ -1,0 +1,166 @@
+import csv
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from sklearn.metrics import roc_auc_score
+from sklearn.naive_bayes import GaussianNB
+
+from engine.errors import UserError
+from engine.files.labels import read_labels
+from engine.importing import Importer
+from engine.study import create, read_table
+from models.labels import scores
+from models.labels.fit import AsymmetryFit, GazeWsFit, best_f1_threshold, cross_validate
+from models.labels.study import fit_study, match
+from nodes.labels.baseline import baselines, clean, most_real, with_kind
+from nodes.labels.model import PAPER_FEATURES, label_free
+from tests.helpers import engine
+
+LABELS = {f"={number}": int(number % 4 == 0) for number in range(40)}  # ids that a spreadsheet would run
+
+
+def write_table(path, image_ids):
+    """Simulated: two readers, one five times slower, who return to the lesion of each abnormal image."""
+    rows = [("image_id", "reader_id", "x", "y", "duration_s")]
+    for image_id in image_ids:
+        rng = np.random.default_rng(int(image_id[1:]))
+        for reader_id, pace in ("fast", 1), ("slow", 5):
+            points = np.r_[rng.uniform(0.1, 0.9, (20, 2)), rng.normal(0.25, 0.03, (8 * LABELS[image_id], 2))]
+            rows += [(image_id, reader_id, x, y, pace * rng.uniform(0.2, 0.4)) for x, y in points]
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    return path
+
+
+def process(source, study, model=None):
+    create(study)
+    importer = Importer(study, None, None, "s", {"label": model} if model else {}, print, lambda share: None)
+    for path in importer.sessions_of(source) if source.is_dir() else [source]:
+        importer.add(path)
+    return read_table(study)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("labels")
+    process(write_table(folder / "all.csv", LABELS), folder / "study")
+    return folder / "study"
+
+
+def truth(readings):
+    return np.array([LABELS[each] for each in readings["image_id"].to_pylist()])
+
+
+def p_by_reading(readings):
+    return {(row["image_id"], row["reader_id"]): row["p_abnormal"] for row in readings.to_pylist()}
+
+
+def test_baselines_carry_over_sessions_and_replay_exactly(study, tmp_path):
+    for name, ids in ("first", list(LABELS)[:15]), ("second", list(LABELS)[15:]):
+        split = process(write_table(tmp_path / f"{name}.csv", ids), tmp_path / "split")
+    assert p_by_reading(split) == pytest.approx(p_by_reading(read_table(study)))
+    assert p_by_reading(process(tmp_path / "split", tmp_path / "again")) == p_by_reading(split)
+
+
+def test_flagged_and_unreal_readings_of_earlier_sessions_stay_out(study):
+    rows = read_table(study).to_pylist()
+    others = [rows[0] | change for change in ({"origin": "mouse"}, {"origin": "simulated"}, {"flags": ["x"]})]
+    mixed = pa.Table.from_pylist([*others, rows[0] | {"asymmetry_s": None}, *rows])
+    expected = baselines(with_kind(read_table(study)))
+    assert [each for each in baselines(with_kind(clean(mixed))) if each.kind == "real"] == expected
+    assert baselines(most_real(clean(mixed))) == expected
+
+
+@pytest.mark.parametrize(("labels", "gaze_ws"), [(None, False), (LABELS, False), (LABELS, True)])
+def test_a_fitted_model_labels_every_reading(study, tmp_path, labels, gaze_ws):
+    lines = []
+    fit_study(study, labels, tmp_path / "model.json", gaze_ws=gaze_ws, say=lines.append)
+    readings = process(study, tmp_path / "applied", tmp_path / "model.json")
+    assert readings["weak_label"].null_count == 0
+    assert np.mean(readings["weak_label"].to_numpy() == truth(readings)) > 0.9
+    assert any("95% interval" in line for line in lines) == (tmp_path / "model-roc.png").exists() == bool(labels)
+    assert (tmp_path / "model-features.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_few_labels_only_calibrate_and_many_reweigh(study):
+    readings = with_kind(read_table(study))
+    fitter, wrong, index = AsymmetryFit(readings, label_free()), 1 - truth(readings), np.arange(len(readings))
+    free, few, many = (fitter.fit(index[:n], wrong[:n]) for n in (0, 24, 80))
+    assert fitter.predict(free, index).mean() == pytest.approx(0.22)
+    assert np.array_equal(fitter.predict(few, index).argsort(), fitter.predict(free, index).argsort())
+    assert roc_auc_score(wrong, fitter.predict(many, index)) > 0.9
+
+
+def test_gaze_ws_equals_scikit_learn(study):
+    readings = read_table(study)
+    x, y, index = np.column_stack([readings[name] for name in PAPER_FEATURES]), truth(readings), np.arange(80)
+    fitter = GazeWsFit(readings)
+    expected = GaussianNB(var_smoothing=0).fit(x[:30], y[:30]).predict_proba(x)[:, 1]
+    assert fitter.predict(fitter.fit(index[:30], y[:30]), index) == pytest.approx(expected)
+
+
+def test_cross_validation_keeps_an_images_readings_together():
+    images = np.arange(40) // 2
+
+    class Spy:
+        def fit(self, index, y):
+            assert 0 < y.mean() < 1
+            return set(images[index])
+
+        def predict(self, seen, index):
+            return [image in seen for image in images[index]]
+
+    assert not cross_validate(Spy(), np.arange(40), (images < 3).astype(int), images).any()
+
+
+def test_a_positive_stack_labels_no_slice():
+    readings = pa.table({"image_id": ["sick", "sick", "well", "well", "flat"], "slice": [1, 2, 1, 2, None]})
+    index, y, _ = match(readings, {"sick": 1, "well": 0, "flat": 1}, print)
+    assert (index.tolist(), y.tolist()) == ([2, 3, 4], [0, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("labels", "gaze_ws", "message"),
+    [({"other": 1}, False, "None of the 1"), ({"=0": 1}, False, "has 0"), ({"=0": 1, "=1": 0}, True, "at least 3")],
+)
+def test_unusable_labels_are_refused(study, tmp_path, labels, gaze_ws, message):
+    with pytest.raises(UserError, match=message):
+        fit_study(study, labels, tmp_path / "model.json", gaze_ws=gaze_ws)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_empty_study_is_refused(tmp_path):
+    create(tmp_path)
+    with pytest.raises(UserError, match="has 0 readings"):
+        fit_study(tmp_path, LABELS, tmp_path / "model.json")
+
+
+def test_scores_by_hand():
+    p, y = np.array([0.1, 0.35, 0.4, 0.9]), np.array([0, 1, 0, 1])
+    assert best_f1_threshold(p, y) == 0.35
+    assert scores.calibration_error(p, y) == pytest.approx(0.0625)
+    assert [scores.abstention(p, y, 0.38, coverage)[2] for coverage in (1, 0.5)] == [0.5, 1]
+    assert scores.attention([0.1], [0.5]) == pytest.approx((0.1, np.log(9)))
+    auroc, low, high = scores.auroc_interval(y, y, np.arange(4))
+    assert low < 0.5 and auroc == high == 1
+
+
+def test_the_commands(study, tmp_path):
+    labels, model, combined = (tmp_path / name for name in ("labels.csv", "model.json", "combined.csv"))
+    labels.write_text("image_id,label\n" + "".join(f"{key},{value}\n" for key, value in LABELS.items()))
+    done = engine("fit", "labels", study, "--labels", labels, "--method", "gaze-ws", "--out", model)
+    assert "Cross-validated AUROC" in done.stdout and json.loads(model.read_text())["method"] == "gaze-ws"
+    assert "overwrite" in engine("fit", "labels", study, "--labels", labels, "--out", labels, check=False).stderr
+    engine("labels", study, "--out", combined)
+    last = list(csv.DictReader(combined.read_text().splitlines()))[-4]
+    assert (last["image_id"], last["n_readers"], last["weak_label"]) == ("'=36", "2", "1")
+
+
+def test_real_readings_need_no_labels(data, tmp_path):
+    readings = process(data / "cxr_p" / "fixations.csv", tmp_path).to_pylist()[1:]
+    for name, target in ("labels.csv", 0.80), ("labels_alt.csv", 0.84):
+        labels = read_labels(data / "cxr_p" / name)
+        pairs = [(labels[row["image_id"]], row["p_abnormal"]) for row in readings if row["image_id"] in labels]
+        assert roc_auc_score(*zip(*pairs, strict=True)) > target

@@ -1,0 +1,183 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engine.errors import UserError
+from engine.messages import FIXATION, TRAIL, Reading
+from nodes.dwell import PRESETS, dwell_grid
+from nodes.features import features
+from nodes.labels import cues
+from nodes.labels.baseline import Baseline
+from nodes.labels.combine import combine_readers
+from nodes.labels.model import Gaussians, GazeWs, label_free, save
+from nodes.labels.node import COLUMNS, Label
+from tests.helpers import started
+
+EVEN = [(0.3, 0.3, 1), (0.7, 0.3, 1), (0.3, 0.6, 1), (0.7, 0.6, 1)]
+LOPSIDED = [*EVEN, (0.74, 0.42, 5)]
+POINTS = st.lists(st.tuples(st.floats(0, 1), st.floats(0, 1), st.floats(0.01, 5)), min_size=1, max_size=12)
+
+
+def fixations_of(points):
+    rows = np.zeros(len(points), FIXATION)
+    rows["x"], rows["y"], rows["duration_s"] = np.reshape(points, (-1, 3)).T
+    rows["on_image"], rows["fixation_id"] = True, np.arange(len(points))
+    return rows
+
+
+def read(node, points, pace=1, **keys):
+    fixations = fixations_of([(x, y, s * pace) for x, y, s in points])
+    grid = dwell_grid(fixations, 25)
+    row = {"origin": "tracker", "reader_id": "a", "reader_label": None, "flags": [], **keys}
+    row |= features(fixations, grid, PRESETS["cxr"])
+    (reading,) = node.process(Reading(row, fixations, np.empty(0, TRAIL), grid))
+    assert reading.row.keys() == row.keys() | COLUMNS.keys()
+    return reading.row
+
+
+@pytest.fixture
+def label(tmp_path):
+    """Starts a label node, with a model file if one is given."""
+
+    def start(model=None, warm=0, notify=print, **settings):
+        if model:
+            model.features = model.features or PRESETS["cxr"]._asdict()
+            save(model, tmp_path / "model.json")
+            settings["model"] = str(tmp_path / "model.json")
+        node = started(Label(**settings), "label", tmp_path, notify=notify)
+        for _ in range(warm):
+            read(node, EVEN)
+        return node
+
+    return start
+
+
+@given(POINTS, st.floats(0, 1))
+def test_cues_equal_their_definition(points, midline_x):
+    x, y, duration_s = np.transpose(points)
+    centres = (np.arange(25) + 0.5) / 25
+
+    def heat(x, width):
+        down, across = (np.exp(-(((v[:, None] - centres) / width) ** 2) / 2) for v in (y, x))
+        return (down.T * duration_s) @ across
+
+    total_s, excess = duration_s.sum(), heat(x, cues.COARSE) - heat(2 * midline_x - x, cues.COARSE)
+    asymmetry_s = (excess**2).sum() / (2 * np.pi * (25 * cues.COARSE) ** 2) / total_s + 0.02 * total_s
+    expected = x @ duration_s / total_s, asymmetry_s, heat(x, cues.FINE).max()
+    assert cues.measure(fixations_of(points), midline_x)[:3] == pytest.approx(expected)
+
+
+def test_asymmetry_runs_from_the_floor_to_the_whole_duration_and_ignores_gaze_off_the_image():
+    assert cues.measure(fixations_of(EVEN), 0.5)[1] == pytest.approx(0.02 * 4)
+    fixations = fixations_of([(0.26, 0.5, 2), (np.nan, 7, 9)])
+    fixations["on_image"][1] = False
+    assert cues.measure(fixations, 0.5)[1] == pytest.approx(2.04, rel=0.01)
+
+
+def test_warms_up_and_then_labels_and_points_at_the_finding(label):
+    node = label()
+    rows = [read(node, EVEN) for _ in range(4)] + [read(node, LOPSIDED)]
+    assert [row["abstain_reason"] for row in rows] == ["warming up"] * 3 + [None] * 2
+    assert [row["weak_label"] for row in rows] == [None, None, None, 0, 1]
+    assert [row["p_abnormal"] is None for row in rows] == [True] + [False] * 4
+    assert rows[3]["suspect_x"] is None
+    assert (rows[4]["suspect_x"], rows[4]["suspect_y"]) == (0.74, 0.42)
+    assert rows[4]["suspect_share"] == pytest.approx(5 / 9)
+    assert read(node, EVEN, reader_label=1)["suspect_x"] is not None
+
+
+@given(st.lists(POINTS, min_size=2, max_size=6), st.sampled_from([1e-3, 1e3]))
+def test_the_time_unit_does_not_matter(readings, pace):
+    one, other = (started(Label(), "label") for _ in range(2))
+    expected = [read(one, points)["p_abnormal"] for points in readings]
+    assert [read(other, points, pace)["p_abnormal"] for points in readings][1:] == pytest.approx(expected[1:])
+    assert all(0 < p < 1 for p in expected[1:])
+
+
+@pytest.mark.parametrize(
+    "keys", [{"flags": ["low_valid_share"]}, {"origin": "simulated"}, {"origin": "mouse"}, {"reader_id": None}]
+)
+def test_only_a_readers_own_clean_real_readings_enter_the_baseline(label, keys):
+    disturbed = label(warm=3)
+    read(disturbed, LOPSIDED, 100, **keys)
+    assert read(disturbed, LOPSIDED) == read(label(warm=3), LOPSIDED)
+
+
+def test_the_midline_follows_a_calibration_offset(label):
+    node, shifted = label(), [(x + 0.08, y, s) for x, y, s in EVEN]
+    rows = [read(node, shifted) for _ in range(60)]
+    assert rows[-1]["asymmetry_s"] < rows[0]["asymmetry_s"] / 5
+
+
+def test_abstains_with_a_reason_and_keeps_the_probability(label):
+    node = label(warm=3, abstain_between=(0.1, 0.6))
+    rows = read(node, EVEN), read(node, LOPSIDED, flags=["interrupted"]), read(node, [])
+    assert [row["abstain_reason"] for row in rows] == ["uncertain", "flagged", "no dwell"]
+    assert [row["weak_label"] for row in rows] == [None] * 3
+    assert 0.1 < rows[0]["p_abnormal"] < 0.6 < rows[1]["p_abnormal"] and rows[2]["p_abnormal"] is None
+    assert read(node, LOPSIDED)["weak_label"] == 1
+    with pytest.raises(UserError, match="lower value first"):
+        label(abstain_between=(0.6, 0.1))
+
+
+def test_without_symmetry_only_the_peak_counts(label):
+    one_side = [(0.3, y, 1) for y in (0.2, 0.4, 0.6, 0.8)]
+    assert read(label(warm=5), one_side)["weak_label"] == 1
+    assert read(label(warm=5, symmetric=False), one_side)["weak_label"] == 0
+
+
+def test_gaze_ws_is_naive_bayes_and_needs_no_warm_up(label):
+    normal, abnormal = (Gaussians((time_s, 1, 4, 0.5), (2, 1, 1, 1)) for time_s in (6, 4))
+    row = read(label(GazeWs(prevalence=0.2, threshold=0.25, normal=normal, abnormal=abnormal)), EVEN)
+    assert row["p_abnormal"] == pytest.approx(0.2 / (0.2 + 0.8 * np.exp(-0.5)))
+    assert row["weak_label"] == 1
+
+
+def test_a_model_of_simulated_gaze_warns_and_lends_no_baseline_to_a_real_reader(label):
+    model, warnings = label_free(), []
+    model.kind, model.typical = "simulated", Baseline("simulated", None, 10)
+    node = label(model, notify=warnings.append)
+    assert "simulated" in warnings[0]
+    assert read(node, EVEN)["abstain_reason"] == "warming up"
+    assert read(node, EVEN, origin="simulated")["abstain_reason"] is None
+
+
+def test_refuses_a_model_of_other_feature_settings(label):
+    model = label_free()
+    model.features = PRESETS["mets"]._asdict()
+    with pytest.raises(UserError, match="grid is 25 here and 10 in the model"):
+        label(model)
+
+
+@pytest.mark.parametrize(
+    "change", [{"format": 2}, {"method": "other"}, {"weights": [1]}, {"threshold": 7}, b"\x80\x04"]
+)
+def test_refuses_a_file_that_is_no_model(label, tmp_path, change):
+    path = tmp_path / "model.json"
+    with pytest.raises(UserError, match="no label model at"):
+        started(Label(model=str(path)), "label", tmp_path)
+    label(label_free())
+    path.write_bytes(
+        change if isinstance(change, bytes) else json.dumps(json.loads(path.read_text()) | change).encode()
+    )
+    with pytest.raises(UserError, match="not a label model"):
+        started(Label(model=str(path)), "label", tmp_path)
+
+
+def test_each_reader_has_one_vote_per_image_and_slice():
+    def row(image_id, reader_id, p, slice_=None, abstained=False):
+        label = None if abstained else int(p >= 0.3)
+        keys = {"p_abnormal": p, "weak_label": label, "label_threshold": 0.3}
+        return {"image_id": image_id, "slice": slice_, "reader_id": reader_id, **keys}
+
+    rows = [row("x", "a", 0.1), row("x", "a", 0.1), row("x", "b", 0.9), row("x", "c", 0.99, abstained=True)]
+    rows += [row("x", "a", 0.2, 4), row("y", "a", 0.9, abstained=True), row("z", "a", 0.3)]
+    assert [tuple(each.values()) for each in combine_readers(rows)] == [
+        ("x", None, 2, pytest.approx(0.5), 1),
+        ("x", 4, 1, pytest.approx(0.2), 0),
+        ("y", None, 0, None, None),
+        ("z", None, 1, pytest.approx(0.3), 1),
+    ]
