@@ -121,7 +121,8 @@ def _check_inputs(graph: Graph, name: str, earlier: list[str]) -> None:
             raise UserError(f"Node '{name}': 'inputs' names '{parent}', which is no node above it. {fix}")
         if issubclass(graph.node_class(parent), Source) and not node.live_only:
             raise UserError(
-                f"Node '{name}': 'inputs' bypasses the journal, so no replay could repeat it. Take the journal instead of '{parent}'."
+                f"Node '{name}': 'inputs' bypasses the journal, so no replay could repeat it. "
+                f"Take the journal instead of '{parent}'."
             )
     links = list(graph.links(name))
     useless = [parent for parent in spec.inputs if parent not in dict(links)]

@@ -49,7 +49,7 @@ class Importer:
     def _add_file(self, path: Path) -> str | None:
         from engine.files import open_recording
 
-        recording = open_recording(path, self.screen or (self.graph and self.graph.screen), self.time_unit)
+        recording = open_recording(path, self.screen or (self.graph.screen if self.graph else None), self.time_unit)
         graph = copy.deepcopy(self.graph) or graph_file.default()
         graph.screen = recording.screen or graph_file.DEFAULT_SCREEN  # which a fixation table never uses
 

@@ -17,6 +17,7 @@ BUILT_IN = {
     "quality": "nodes.quality:Quality",
     "label": "nodes.labels.node:Label",
     "mask": "nodes.masks.node:Mask",
+    "predict": "nodes.predict:Predict",
     "store": "nodes.store:Store",
     "publish": "nodes.publish:Publish",
 }

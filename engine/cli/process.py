@@ -42,12 +42,16 @@ def process(
     study.images_folder(out, images)
 
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    added, failed, name = [], 0, ""
+    added, failed, name = [], [], ""
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Processing", total=1.0)
 
         def tell(text: str) -> None:
-            console.print(text if name in text else f"{name}: {text}")
+            console.print(f"{name}: {text}")
+
+        def refuse(error: Exception) -> None:
+            failed.append(name)
+            console.print(f"Not processed: {error if name in str(error) else f'{name}: {error}'}")
 
         def report(share: float) -> None:
             bar.update(task, completed=(number + (part + share) / len(parts)) / len(inputs))
@@ -58,16 +62,14 @@ def process(
             try:
                 parts = importer.sessions_of(given) if study.is_study(given) else expand(given)
             except (UserError, OSError) as error:
-                tell(f"not processed. {error}")
-                failed += 1
+                refuse(error)
                 continue
             for part, path in enumerate(parts):  # noqa: B007
                 name = path.name
                 try:
                     session_id = importer.add(path)
                 except (UserError, OSError) as error:
-                    tell(f"not processed. {error}")
-                    failed += 1
+                    refuse(error)
                     continue
                 if session_id is None:
                     tell("already in this study, so skipped. To try other settings, give a new --out.")
@@ -75,4 +77,4 @@ def process(
                     added.append(session_id)
     print(summarize(out, added))
     if failed:
-        raise UserError(f"{failed} of the inputs could not be processed; see above.")
+        raise UserError(f"{len(failed)} of the inputs could not be processed; see above.")

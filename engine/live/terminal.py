@@ -69,7 +69,8 @@ class Terminal:
         if stream is None:
             return "no gaze yet"
         lag_ms = 1000 * (lag_s + max(stream.lag_s, 0))
-        return f"rate {stream.rate_hz:.0f} Hz, data loss {1 - stream.valid_share:.0%}, lag {lag_ms:.0f} ms, {self._count} readings"
+        gaze = f"rate {stream.rate_hz:.0f} Hz, data loss {1 - stream.valid_share:.0%}"
+        return f"{gaze}, lag {lag_ms:.0f} ms, {self._count} readings"
 
     def _view(self) -> Group:
         table = Table(box=None, header_style="dim", pad_edge=False)

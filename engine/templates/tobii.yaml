@@ -1,1 +1,3 @@
-    use: tobii              # needs one set-up step: `engine doctor` names it
+    use: tobii              # needs `engine setup-tobii` once
+    # tracker: SERIAL       # a serial number or address from `engine doctor`, where there are several
+    # rate_hz: 60           # default: as the tracker is set

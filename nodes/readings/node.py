@@ -3,7 +3,7 @@
 import math
 from collections import Counter, deque
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
@@ -152,7 +152,7 @@ class Readings(Node):
         rows["x"], rows["y"], rows["on_image"] = x, y, (x >= 0) & (x <= 1) & (y >= 0) & (y <= 1)
         rows["x_screen_px"] = rows["y_screen_px"] = rows["image_px_per_deg"] = np.nan
         width, height = look.size_px or (None, None)
-        row = dict.fromkeys(self.columns) | {
+        row: dict[str, Any] = dict.fromkeys(self.columns) | {
             **{"reading_id": self._new_id(), "reader_id": look.reader_id, "image_id": look.image_id},
             **{"start_s": float(start_s.min(initial=math.inf)), "end_s": float(end_s.max(initial=-math.inf))},
             **{"width_px": width, "height_px": height, "reader_label": look.label, "flags": []},

@@ -35,7 +35,7 @@ class Lsl(Source):
     gaze: str | None = None  # a name or source id, where several streams match
     events: str | None = None
     channels: ChannelMap | None = None  # for a layout that is not recognised
-    hosts: list[str] = []  # noqa: RUF012  other machines on which to look for streams
+    hosts: list[str] = []  # other machines on which to look for streams
     max_late_s: Annotated[float, msgspec.Meta(ge=0.1, le=60)] = 0.4
 
     def __post_init__(self) -> None:

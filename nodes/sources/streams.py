@@ -60,10 +60,11 @@ class Connection:
     def pull(self, max_samples: int, timeout_s: float) -> tuple[Any, Any]:
         """Whatever has arrived, as soon as anything has."""
         try:
-            return self.inlet.pull_chunk(timeout_s, max_samples, min_samples=1, as_numpy=True)
+            values, stamps_s = self.inlet.pull_chunk(timeout_s, max_samples, min_samples=1, as_numpy=True)
         except pylsl.util.LostError:  # a stream without a source id, until `follow_restart` replaces it
             time.sleep(timeout_s)
             return (), ()
+        return values, stamps_s
 
     def _open(self, info: pylsl.StreamInfo) -> None:
         # Chunks of one: Tobii's connector would otherwise send 20 s at a time. No dejittering: it smears holes.

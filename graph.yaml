@@ -1,0 +1,51 @@
+# Start with: engine run graph.yaml
+# Relative paths start from this file's folder.
+
+study: study        # the folder that collects sessions
+# images: images    # the folder of the images that are read; giving it turns masks on
+
+screen:             # the monitor that the tracker is calibrated to: measure it
+  size_px: [1920, 1080]
+  size_mm: [528, 297]
+  distance_mm: 650
+
+# Each node has three optional keys; all its other keys are its settings.
+#   use:      a built-in node, or the import path of your own (default: the node's name)
+#   inputs:   the nodes that feed it (default: the node above)
+#   process:  where it runs; ZeroMQ joins the processes (default: that of the node above)
+nodes:
+  source:
+    process: capture
+    use: simulated          # a simulated reader on generated images; for a tracker: engine init --source lsl
+    readings: 24
+    rate_hz: 60
+    speed: 8                # times faster than life
+  journal:                  # raw input goes to disk before anything is made of it
+
+  validation:               # accuracy, if the viewer shows validation targets
+    process: analysis
+  samples:
+    inputs: [journal]
+  fixations:
+    use: adaptive           # or ivt (Tobii's filter), or idt
+  readings:                 # puts fixations on the image that was on screen
+  dwell:
+    preset: cxr             # or mets, for small lesions in slices
+  features:
+  quality:
+    min_valid_share: 0.7
+  label:
+    # model: labels.json    # from `engine fit labels`; without one, no labels are needed
+
+  mask:
+    process: masks
+    inputs: [readings, label]
+    # model: masks.json     # from `engine fit masks`
+  store:
+    process: store
+    inputs: [label, mask, validation]
+
+  publish:
+    process: capture        # beside the source, so that raw gaze leaves first
+    inputs: [source, readings, label, mask, validation]
+    address: tcp://127.0.0.1:*    # * takes a free port, and prints it

@@ -1,0 +1,128 @@
+import json
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+import pytest
+
+import nodes.store
+from engine import UserError, graph_file, journal, read_table, session, study, subscribe
+from engine.flow import Flow, links_between, run_of
+from engine.importing import Importer
+from engine.messages import Look
+from tests.helpers import SCREEN, SCREEN_OPTIONS, engine, stare, write_graph
+
+
+def samples_file(path, images=("a", "b", "c")):
+    t, x, y = stare([(600, 340, 0.5), (900, 640, 0.5)] * len(images))
+    rows = (f"{t[i]},{x[i]},{y[i]},{images[i // 100]}\n" for i in range(len(t)))
+    path.write_text("t_s,x_px,y_px,image_id\n" + "".join(rows))
+    return path
+
+
+def add(folder, path, graph=None):
+    study.create(folder)
+    return Importer(folder, graph, SCREEN, None, {}, print, lambda _: None).add(path)
+
+
+@pytest.fixture
+def imported(tmp_path):
+    session_id = add(tmp_path / "study", samples_file(tmp_path / "gaze.csv"))
+    return tmp_path / "study", study.journal_path(tmp_path / "study", session_id)
+
+
+def test_a_bad_file_spoils_no_other_and_a_repeated_one_is_skipped(tmp_path):
+    good, bad = samples_file(tmp_path / "good.csv"), samples_file(tmp_path / "bad.csv", "xy")
+    bad.write_text(bad.read_text() + "soon,1,2,y\n")
+    table = tmp_path / "table.csv"
+    table.write_text("image_id,x,y,duration_s\n007,0.1,0.2,0.01\n007,1.2,0.2,5\n")
+    done = engine("process", bad, good, good, table, "--out", tmp_path / "s", *SCREEN_OPTIONS, check=False)
+    assert (done.returncode, "bad.csv" in done.stderr, "skipped" in done.stderr) == (1, True, True)
+    rows = {row["image_id"]: row for row in ds.dataset(tmp_path / "s" / "readings").to_table().to_pylist()}
+    assert sorted(rows) == ["007", "a", "b", "c"]
+    assert (rows["007"]["time_spent_s"], rows["007"]["flags"]) == (0.01, [])
+    assert len(list(tmp_path.glob("s/journals/*"))) == 2
+
+
+def test_a_replay_needs_no_options_and_can_take_new_settings(imported, tmp_path):
+    folder, path = imported
+    add(tmp_path / "same", path)
+    assert read_table(tmp_path / "same").equals(read_table(folder))
+    add(tmp_path / "new", path, graph_file.load(write_graph(tmp_path, dwell={"preset": "mets"}))[0])
+    assert len(read_table(tmp_path / "new")["dwell_s"][0]) == 100
+
+
+def test_each_file_records_its_version_settings_and_model_hashes(imported):
+    for path in imported[0].glob("*/*.parquet"):
+        metadata = pq.read_schema(path).metadata
+        assert metadata[b"format_version"] == b"1"
+        assert json.loads(metadata[b"settings"])["nodes"]["dwell"]["preset"] == "cxr"
+        assert "label" in json.loads(metadata[b"model_hashes"])
+
+
+@pytest.mark.parametrize("tail", [b"\x20", b"\x20\0\0\0\1\2\3\4half", bytes(5000)], ids=["frame", "data", "zeros"])
+def test_an_open_session_is_completed_exactly_once_despite_a_torn_tail(imported, tail):
+    folder, path = imported
+    whole, [file] = read_table(folder), folder.glob("readings/*")
+    pq.write_table(whole.slice(0, 1), file)
+    path.write_bytes(path.read_bytes() + tail)
+    with session.lock(folder, path.stem, "process-store"):
+        assert len(read_table(folder)) == 1  # a session that is still being written is left alone
+    assert read_table(folder).equals(whole)
+    assert len(read_table(folder, "fixations")) == 6
+    assert not list(folder.glob("open/*"))
+
+
+def test_damage_inside_a_journal_is_not_taken_for_its_end(imported):
+    data = bytearray(imported[1].read_bytes())
+    data[-3000] ^= 1
+    imported[1].write_bytes(data)
+    with pytest.raises(UserError, match="damaged"):
+        list(journal.read(imported[1])[1])
+
+
+def test_readers_see_every_row_once_while_files_grow_compact_and_roll_over(tmp_path, monkeypatch):
+    monkeypatch.setattr(nodes.store, "MAX_GROUPS", 3)
+    monkeypatch.setattr(nodes.store, "FILE_BYTES", 60_000)
+    study.create(tmp_path)
+    graph = graph_file.default()
+    graph.screen = SCREEN
+    header = session.prepare(graph, "s", "file", tmp_path, None, False, print)
+    study.journal_path(tmp_path, "s").write_bytes(journal.opening(header))
+    steps = {name: graph.build(name) for name in session.analysis_nodes(graph)}
+    flow = Flow(steps, links_between(graph, steps), lambda _name, error: pytest.fail(str(error)))
+    for name, node in steps.items():
+        node.start(run_of(header, name, tmp_path, None, print, print))
+
+    def record():
+        for number in range(30):
+            flow.emit("journal", Look(str(number), *np.full((3, 1), 0.5)))
+            steps["store"].idle()
+        steps["store"].finish()
+
+    recorder, fed = threading.Thread(target=record), []
+    feed = subscribe(tmp_path, timeout_s=60)
+    recorder.start()
+    while len(fed) < 30:
+        fed.append(next(feed)["image_id"])
+        ids = ds.dataset(tmp_path / "readings").to_table(["image_id"])["image_id"].to_pylist()
+        assert len(ids) == len(set(ids)) >= len(fed)
+    recorder.join()
+    expected = [str(number) for number in range(30)]
+    assert sorted(fed, key=int) == [row["image_id"] for row in subscribe(tmp_path, timeout_s=0)] == expected
+    assert 1 < len(list(tmp_path.glob("readings/*"))) <= 4
+
+
+def test_a_folder_that_is_no_study_is_named(tmp_path):
+    with pytest.raises(UserError, match="not a study"):
+        read_table(tmp_path)
+
+
+def test_the_api_works_beside_a_users_own_models_package(imported, tmp_path):
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models" / "net.py").write_text("size = 7")
+    code = "import engine, models.net; print(models.net.size, len(list(engine.subscribe('study', 0))))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "7 3\n"

@@ -1,0 +1,100 @@
+"""The LSL source against real outlets that misbehave as trackers do."""
+
+import contextlib
+import threading
+import time
+
+import numpy as np
+import pylsl
+import pytest
+
+from engine import Event, UserError
+from engine.messages import Fault, Gaze, Stream, Tick
+from nodes.sources.lsl import Lsl
+from tests.helpers import Tracker, started
+
+
+@contextlib.contextmanager
+def receiving(tracker, warnings=None):
+    messages, stop = [], threading.Event()
+    source = started(Lsl(**tracker.source), "source", notify=(warnings if warnings is not None else []).append)
+    thread = threading.Thread(target=source.stream, args=(messages.append, stop))
+    thread.start()
+    try:
+        yield messages
+    finally:
+        stop.set()
+        thread.join()
+
+
+def of(kind, messages):
+    return [message for message in messages if isinstance(message, kind)]
+
+
+def stamps(messages):
+    return [t_s for gaze in of(Gaze, messages) for t_s in gaze.t_s]
+
+
+def until(condition, action=lambda: None):
+    for _ in range(3000):
+        if condition():
+            return
+        action()
+        time.sleep(0.02)
+    pytest.fail("it never happened")
+
+
+def test_a_false_rate_and_huge_chunks_neither_delay_nor_lose_samples():
+    tracker = Tracker()
+    info = pylsl.StreamInfo(tracker.source["gaze"], "Test", 2, 600, "double64", "chunked" + tracker.id)
+    info.set_channel_labels(["x_px", "y_px"])
+    tracker.gaze = pylsl.StreamOutlet(info, chunk_size=1200)
+    with receiving(tracker) as messages:
+        sent = (pylsl.local_clock() - 1 + np.arange(60) / 60).tolist()
+        for t_s in sent:
+            tracker.gaze.push_sample([1, 2], t_s, pushthrough=False)
+        until(lambda: stamps(messages) == sent)
+        until(lambda: any(stream.rate_hz == pytest.approx(60) for stream in of(Stream, messages)))
+
+
+@pytest.mark.parametrize("same_id", [True, False])
+def test_a_stall_is_shown_ticks_go_on_and_a_restarted_tracker_is_found(same_id):
+    tracker = Tracker()
+    with receiving(tracker) as messages:
+        tracker.look([last_s := pylsl.local_clock()], [1], [2])
+        until(lambda: stamps(messages))
+        del tracker.gaze
+        until(lambda: any(tick.t_s > last_s + 0.2 for tick in of(Tick, messages)))
+        assert of(Stream, messages)[-1].rate_hz == 0
+        tracker.plug_in(None if same_id else "new" + tracker.id)
+        until(lambda: len(stamps(messages)) > 1, lambda: tracker.look([pylsl.local_clock()], [1], [2]))
+    assert not of(Fault, messages)
+
+
+def test_gaze_in_unix_time_is_detected_and_brought_to_the_viewers_clock():
+    tracker, warnings = Tracker(), []
+    with receiving(tracker, warnings) as messages:
+        before_s = pylsl.local_clock()
+        tracker.send(Event.of(before_s, "pause"))
+        tracker.look([time.time()], [1], [2])
+        until(lambda: of(Fault, messages) and of(Event, messages))
+    assert before_s - 0.001 <= stamps(messages)[0] <= pylsl.local_clock()
+    assert (of(Fault, messages)[0].flag, "different clocks" in warnings[0]) == ("foreign_clock", True)
+
+
+def test_streams_resolve_whichever_started_first():
+    tracker = Tracker()
+    tracker.plug_in("later" + tracker.id)  # the other tests start gaze first
+    with receiving(tracker) as messages:
+        tracker.send(Event(1e3 + pylsl.local_clock(), "é"))
+        until(lambda: of(Event, messages))
+    assert of(Event, messages)[0].text == "é"
+
+
+def test_two_matching_streams_are_listed():
+    tracker = Tracker()
+    first = tracker.gaze
+    tracker.plug_in("second" + tracker.id)
+    with pytest.raises(UserError, match=f"2 gaze streams match.*second{tracker.id}.*`gaze: "):
+        started(Lsl(**tracker.source), "source")
+    assert not first.have_consumers()
