@@ -19,6 +19,7 @@ from engine.screen import Screen
 
 MAX_CHANNELS = 10_000
 _FAR_PX = 32_767  # beyond any screen, and just short of EyeLink's code for a blink, -32768
+_FEW = 16  # up to this many samples, Python's floats are faster than arrays
 
 Unit = Literal["px", "normalized"]
 Key = str | Annotated[int, msgspec.Meta(ge=0)]  # a channel's label, or its index from 0
@@ -123,11 +124,11 @@ class Layout:
             return x_px, y_px, usable
 
         out = np.empty((len(samples), len(self._eyes), 2))
-        if len(samples) == 1:  # the live case, in which Python's floats are several times faster than arrays
-            (row,) = samples.tolist()
-            for eye, (x, y, valid) in enumerate(self._eyes):
-                x_px, y_px, usable = convert(row, x, y, valid)
-                out[0, eye, 0], out[0, eye, 1] = (x_px, y_px) if usable else (nan, nan)
+        if len(samples) <= _FEW:  # the live case
+            for i, row in enumerate(samples.tolist()):
+                for eye, (x, y, valid) in enumerate(self._eyes):
+                    x_px, y_px, usable = convert(row, x, y, valid)
+                    out[i, eye, 0], out[i, eye, 1] = (x_px, y_px) if usable else (nan, nan)
             return out
         with np.errstate(over="ignore", invalid="ignore"):
             for eye, keys in enumerate(self._eyes):

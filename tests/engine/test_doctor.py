@@ -103,7 +103,7 @@ def test_each_faulty_stream_is_named_with_its_fix(sending):
 def test_the_graphs_choice_and_map_are_used(sending):
     sending(STREAMS["plain"], name="Mine", channels="h v")
     sending(STREAMS["plain"], name="Other", channels="h v")
-    source = Lsl(gaze="Mine", channels=ChannelMap((Eye("h", "v"),), "px"))
+    source = Lsl(gaze="Mine", hosts=["127.0.0.1"], channels=ChannelMap((Eye("h", "v"),), "px"))
     findings = list(check_streams(source, SCREEN, 1))
     assert "Explicit map, 60 Hz" in findings[0].text and "Other" not in problems(findings)
 

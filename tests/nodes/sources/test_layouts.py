@@ -39,7 +39,7 @@ def test_every_known_layout_has_a_stream_here():
 @given(st.sampled_from(list(STREAMS.values())), st.sampled_from(["f4", "f8", "i2", "i8"]), st.data())
 def test_any_samples_give_the_same_pixels_singly_as_together(stream, dtype, data):
     layout = recognise(stream.name, channels(stream.channels))
-    samples = data.draw(arrays(dtype, (data.draw(st.integers(0, 5)), len(stream.seen))))
+    samples = data.draw(arrays(dtype, (data.draw(st.sampled_from([0, 3, 20, 40])), len(stream.seen))))
     before = samples.copy()
     together = layout.eyes_px(samples, SCREEN)
     assert together.shape == (len(samples), len(stream.eyes_px), 2)
