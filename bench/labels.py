@@ -78,7 +78,11 @@ def compare(readings, labels):
     print("    95% interval {1:.3f} to {2:.3f}".format(*scores.auroc_interval(p, y_live, np.arange(len(p)))))
     for coverage in 1, 0.7, 0.5:
         low, high, accuracy = scores.abstention(p, y_live, threshold, coverage)
-        print(f"    abstain between {low:.2f} and {high:.2f}: {coverage:.0%} labelled, accuracy {accuracy:.3f}")
+        kept = np.mean(((p <= low) | (p >= high))[y_live == 1])
+        print(
+            f"    abstain between {low:.2f} and {high:.2f}: {coverage:.0%} labelled "
+            f"({kept:.0%} of the abnormal), accuracy {accuracy:.3f}"
+        )
     curves = {"No labels, live": (p, y_live, threshold)}
 
     ours, paper = AsymmetryFit(readings, label_free()), GazeWsFit(readings)
@@ -135,7 +139,7 @@ def designs(paths, y):
             for mirror, axis in ("no mirror", 99), ("mirror at the centre", 0.5), ("mirror at the midline", centre):
                 excess = own - np.exp(-(down + (x[:, None] + x - 2 * axis) ** 2) / (2 * width**2)) @ d
                 for name, value in ("peak", excess.max()), ("energy", excess @ d / d.sum()):
-                    found[f"{name}, {mirror}", width].append(value + cues.FLOOR_SHARE * d.sum())
+                    found[f"{name}, {mirror}", width].append(value)
     for name in dict.fromkeys(name for name, _ in found):
         print(f"  {name:32}best width: AUROC {max(auroc(y, v) for key, v in found.items() if key[0] == name):.3f}")
     values, held_out = np.array(list(found.values())), []

@@ -14,7 +14,7 @@ NEEDED = ("origin", "reader_id", "flags", "centre_x", *CUES)  # the columns that
 NOT_REAL = ("simulated", "mouse")
 
 # A spread cannot be estimated from two readings, so it starts as a typical one, worth a few readings.
-TYPICAL_SDS = (0.8, 0.5, 0.5)
+TYPICAL_SDS = (1.0, 0.5, 0.5)
 TYPICAL_WEIGHT = 5
 
 Key = tuple[str, str | None]  # kind of gaze, reader id

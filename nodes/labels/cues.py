@@ -16,7 +16,7 @@ COLUMNS: Columns = {"centre_x": float, "asymmetry_s": float, "peak_dwell_s": flo
 SUSPECT_COLUMNS: Columns = dict.fromkeys(("suspect_x", "suspect_y", "suspect_area", "suspect_share"), float)
 
 COARSE, FINE = 0.085, 0.04  # Gaussian widths: about those of a lung zone and of a small lesion
-FLOOR_SHARE = 0.02  # of the reading's time; keeps the logarithm of a perfectly even reading finite
+PEAK_WEIGHT = 0.25  # a finding on the midline is its own mirror image, so only its peak shows
 REGION_LEVEL = 0.25  # of the peak dwell: where the suspected region ends
 CELLS = 25  # per side of the maps, whatever the dwell node's grid is
 
@@ -26,7 +26,8 @@ def measure(fixations: Records, midline_x: float) -> tuple[float, ...]:
     """The values of `COLUMNS` and then of `SUSPECT_COLUMNS`, for a reading that has dwell.
 
     The asymmetry is the energy of the smoothed dwell less its mirror image about `midline_x`, scaled so
-    that a reading spent on one spot far from the midline scores its whole duration.
+    that a reading spent on one spot far from the midline scores its whole duration. A share of
+    the squared peak is added, which also keeps the logarithm of a perfectly even reading finite.
     """
     lopsided, near, dwell = np.zeros((CELLS, CELLS)), np.zeros((CELLS, CELLS)), np.zeros((CELLS, CELLS))
     total_s = moment = 0.0
@@ -52,7 +53,7 @@ def measure(fixations: Records, midline_x: float) -> tuple[float, ...]:
         for column in range(CELLS):
             if near[row, column] >= REGION_LEVEL * peak_s:
                 area, inside_s = area + 1, inside_s + dwell[row, column]
-    asymmetry_s = energy / (2 * math.pi * (COARSE * CELLS) ** 2) / total_s + FLOOR_SHARE * total_s
+    asymmetry_s = (energy / (2 * math.pi * (COARSE * CELLS) ** 2) + PEAK_WEIGHT * peak_s**2) / total_s
     return moment / total_s, asymmetry_s, peak_s, peak_x, peak_y, area / CELLS**2, inside_s / total_s
 
 

@@ -16,10 +16,7 @@ from nodes.labels.baseline import Baseline
 MAX_MODEL_BYTES = 20_000_000
 PAPER_FEATURES = ("time_spent_s", "max_patch_s", "unique_patches", "diffusivity")
 
-# Log-odds per standard deviation of each of `baseline.CUES` before any label is seen, and the standard
-# deviation of the sum. Without mirrored anatomy, only the peak speaks.
-WEIGHTS = {True: (1.0, 0.25, 0.0), False: (0.0, 1.2, 0.0)}
-SCORE_SD = 1.2
+STEEPNESS = 1.3  # log-odds per standard deviation of the cue, before any label is seen: an AUROC near 0.8
 PREVALENCE = 0.22  # of pneumothorax in Saab et al. 2021
 
 Share = Annotated[float, msgspec.Meta(gt=0, lt=1)]
@@ -47,7 +44,7 @@ class Base(msgspec.Struct, tag_field="method", forbid_unknown_fields=True, kw_on
 class Asymmetry(Base, tag="asymmetry", kw_only=True):
     """Logistic regression on cues that are standardised per reader."""
 
-    weights: tuple[float, float, float]
+    weights: tuple[float, float, float]  # of `baseline.CUES`
     intercept: float
     readers: list[Baseline] = []
     typical: Baseline | None = None  # stands in for a new reader's own baseline
@@ -86,9 +83,10 @@ Model = Asymmetry | GazeWs
 
 def label_free(prevalence: float = PREVALENCE, symmetric: bool = True) -> Asymmetry:
     """The model whose mean probability, and whose share of positive labels, are about `prevalence`."""
-    intercept = logit(prevalence) * math.sqrt(1 + 0.346 * SCORE_SD**2)  # mean of a logistic-normal
-    threshold = sigmoid(intercept - NormalDist(0, SCORE_SD).inv_cdf(prevalence))
-    return Asymmetry(prevalence=prevalence, threshold=threshold, weights=WEIGHTS[symmetric], intercept=intercept)
+    intercept = logit(prevalence) * math.sqrt(1 + 0.346 * STEEPNESS**2)  # mean of a logistic-normal
+    threshold = sigmoid(intercept - NormalDist(0, STEEPNESS).inv_cdf(prevalence))
+    weights = (STEEPNESS, 0.0, 0.0) if symmetric else (0.0, STEEPNESS, 0.0)
+    return Asymmetry(prevalence=prevalence, threshold=threshold, weights=weights, intercept=intercept)
 
 
 def save(model: Model, path: Path) -> None:

@@ -65,16 +65,18 @@ def test_cues_equal_their_definition(points, midline_x):
         return (down.T * duration_s) @ across
 
     total_s, excess = duration_s.sum(), heat(x, cues.COARSE) - heat(2 * midline_x - x, cues.COARSE)
-    asymmetry_s = (excess**2).sum() / (2 * np.pi * (25 * cues.COARSE) ** 2) / total_s + 0.02 * total_s
-    expected = x @ duration_s / total_s, asymmetry_s, heat(x, cues.FINE).max()
+    peak_s = heat(x, cues.FINE).max()
+    asymmetry_s = ((excess**2).sum() / (2 * np.pi * (25 * cues.COARSE) ** 2) + peak_s**2 / 4) / total_s
+    expected = x @ duration_s / total_s, asymmetry_s, peak_s
     assert cues.measure(fixations_of(points), midline_x)[:3] == pytest.approx(expected)
 
 
-def test_asymmetry_runs_from_the_floor_to_the_whole_duration_and_ignores_gaze_off_the_image():
-    assert cues.measure(fixations_of(EVEN), 0.5)[1] == pytest.approx(0.02 * 4)
+def test_asymmetry_by_hand_ignoring_gaze_off_the_image():
+    assert cues.measure(fixations_of(EVEN), 0.5)[1] == pytest.approx(1 / 4 / 4)
+    assert cues.measure(fixations_of([(0.5, 0.5, 2)]), 0.5)[1] == pytest.approx(2 / 4)
     fixations = fixations_of([(0.26, 0.5, 2), (np.nan, 7, 9)])
     fixations["on_image"][1] = False
-    assert cues.measure(fixations, 0.5)[1] == pytest.approx(2.04, rel=0.01)
+    assert cues.measure(fixations, 0.5)[1] == pytest.approx(2 + 2 / 4, rel=0.01)
 
 
 def test_warms_up_and_then_labels_and_points_at_the_finding(label):
