@@ -1,0 +1,66 @@
+"""Writing model.onnx, once it has given PyTorch's answers on real images."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from engine.errors import UserError
+from engine.images.image import Pixels
+from models.train.networks import Network, Transformer
+from nodes.predict import CARD_KEY, Card, Model
+
+TOLERANCE = 1e-3  # of a probability
+
+
+class Whole(nn.Module):
+    """From an image to probabilities, with no gaze and no helper heads."""
+
+    def __init__(self, network: Network, transformer: Transformer | None) -> None:
+        super().__init__()
+        self.network, self.transformer = network, transformer
+
+    def forward(self, image: Tensor) -> Tensor:
+        tokens = {"tokens": self.transformer(image)} if self.transformer else {}
+        return self.network.probability({"image": image, **tokens})
+
+
+def export(whole: Whole, card: Card, prepared: Pixels, path: Path) -> float:
+    """`prepared` holds at least three images. Returns the largest difference from PyTorch on them."""
+    whole.cpu().eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    images = torch.from_numpy(prepared).permute(0, 3, 1, 2).contiguous() / 255
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():  # PyTorch warns of its own internals
+        expected = whole(images)[:, -1].numpy()
+        program = torch.onnx.export(
+            whole,
+            (images[:2],),
+            input_names=["image"],
+            output_names=["probability"],
+            dynamic_shapes=[{0: "batch"}],
+            opset_version=18,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    program.model.metadata_props[CARD_KEY] = msgspec.json.encode(card).decode()
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        program.save(draft, external_data=False)
+        model = Model(draft)
+        errors = [abs(model.probabilities(prepared[:n]) - expected[:n]).max() for n in (1, len(prepared))]
+        if not (error := float(np.max(errors))) <= TOLERANCE:
+            raise UserError(
+                f"The exported model differs from PyTorch by {error:.2g}, so it was not written. "
+                "Choose another --backbone, or upgrade torch and onnxruntime and run the command again."
+            )
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    return error

@@ -1,0 +1,214 @@
+"""The one training loop, with its checkpoints, on one device or under torchrun."""
+
+import contextlib
+import hashlib
+import json
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+import safetensors.torch
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, distributed
+
+import engine
+from engine.arrays import Ints
+from engine.errors import UserError
+from engine.study import write_whole
+from models.train.console import RANK, say, track
+from models.train.networks import Batch, Network, Transformer, is_transformer
+from models.train.recipe import Recipe
+from models.train.step import Step, augment, learning_rate
+
+N = TypeVar("N", bound=Network)
+History = list[list[float]]  # of each epoch: training loss, validation error, seconds
+MAX_REPEATS = 10  # of a case within one epoch
+
+
+@contextlib.contextmanager
+def devices() -> Iterator[torch.device]:
+    """This process's device. Under torchrun, it joins the other processes meanwhile."""
+    device = torch.device("cpu")
+    if torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        torch.cuda.set_device(device)
+    with contextlib.ExitStack() as stack:
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            stack.callback(distributed.destroy_process_group)
+        yield device
+
+
+class Run(NamedTuple):
+    """One network's training. All that it depends on, besides the trainer's data."""
+
+    name: str
+    recipe: Recipe
+    seed: int
+    train: Ints
+    validation: Ints
+    epoch_size: int  # runs that are compared take the same number of steps, however many cases each has
+    mask: str = "mask"  # the array that a segmenter learns
+
+    @property
+    def batch(self) -> int:
+        """Smaller for a small study, which would otherwise get too few steps to learn anything."""
+        return min(self.recipe.batch, max(self.epoch_size // 8, 4))
+
+
+class Trainer:
+    """Holds the decoded cases on the device for any number of runs, and keeps their files in `folder`."""
+
+    def __init__(self, arrays: dict[str, NDArray[Any]], recipe: Recipe, folder: Path, device: torch.device):
+        self.folder, self.device = folder, device
+        digest = hashlib.sha256()
+        self.data: Batch = {}
+        for name, values in arrays.items():
+            digest.update(np.ascontiguousarray(values))
+            tensor = torch.from_numpy(values)
+            self.data[name] = tensor.permute(0, 3, 1, 2) if values.ndim == 4 else tensor.float()
+        self.data_sha256 = digest.hexdigest()
+        torch.manual_seed(0)
+        self.transformer = Transformer(recipe).to(device) if is_transformer(recipe) else None
+        self._place()
+
+    def batch(self, rows: Ints | Tensor, mask: str = "mask") -> Batch:
+        if self.transformer and "tokens" not in self.data:
+            self._add_tokens(self.transformer)
+        index, batch = torch.as_tensor(rows, device=self.data["image"].device), {}
+        for name, values in self.data.items():
+            if values.dtype != torch.uint8:
+                batch[name] = values[index].to(self.device).float()
+            elif name in ("image", mask):
+                batch["mask" if name == mask else name] = values[index].to(self.device) / 255
+        return batch
+
+    def apply(self, function: Callable[[Batch], Tensor], rows: Ints, mask: str = "mask") -> NDArray[Any]:
+        with torch.no_grad():
+            parts = [function(self.batch(rows[i : i + 32], mask)) for i in range(0, len(rows), 32)]
+        return torch.cat(parts).cpu().numpy()
+
+    def result(self, run: Run, compute: Callable[[Run], dict[str, Any]], keep: bool = False) -> dict[str, Any]:
+        """`compute(run)`, unless it finished before. Then its checkpoint is deleted, but for `keep`."""
+        if (content := self._read(run, ".json")) is None:
+            content = json.dumps(compute(run)).encode()
+            self._write(run, ".json", content)
+            if RANK == 0 and not keep:
+                self._path(run, ".safetensors").unlink(missing_ok=True)
+        return dict(json.loads(content))
+
+    def fit(self, kind: Callable[[Recipe, Batch], N], run: Run) -> tuple[N, History]:
+        """The network of the epoch with the lowest validation error. It resumes from any checkpoint."""
+        recipe = run.recipe
+        gaze = {name: self.data[name][run.train] for name in ("label", "dwell") if name in self.data}
+        sample = self.batch(run.train[:1]) | gaze
+        torch.manual_seed(run.seed)
+        network = kind(recipe, sample)
+        network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        step = Step(network, recipe, self.device)
+        best, history = self._resume(run, network, step)
+        save_at = 0.0
+        for epoch in range(len(history), recipe.epochs):
+            start = time.perf_counter()
+            loss = self._epoch(run, epoch, network, step)
+            error = float(self.apply(network.eval().error, run.validation, run.mask).mean())
+            if not math.isfinite(loss + error):
+                raise UserError(f"Training diverged in epoch {epoch + 1}. Lower the rate with --set lr=VALUE.")
+            if error <= min((each[1] for each in history), default=math.inf):
+                best = {name: values.clone() for name, values in network.state_dict().items()}
+            history.append([loss, error, time.perf_counter() - start])
+            if (now := time.perf_counter()) >= save_at or len(history) == recipe.epochs:
+                self._save(run, network, step, best, history)
+                save_at = now + 20 * (time.perf_counter() - now)  # so saving takes 5% of the time at most
+            say(f"{run.name}: epoch {epoch + 1}/{recipe.epochs}, loss {loss:.4f}, validation error {error:.4f}")
+        network.load_state_dict(best)
+        return network.eval(), history
+
+    def _epoch(self, run: Run, epoch: int, network: Network, step: Step) -> float:
+        """Seeded afresh, so that a resumed run repeats an unbroken one."""
+        recipe, world = run.recipe, distributed.get_world_size() if distributed.is_initialized() else 1
+        size = min(run.epoch_size, MAX_REPEATS * len(run.train))
+        each = max(run.batch // world, 2)
+        n_steps = math.ceil(size / (each * world))
+        rng, count = np.random.default_rng([run.seed, epoch]), n_steps * world * each
+        order = np.concatenate([rng.permutation(run.train) for _ in range(math.ceil(count / len(run.train)))])
+        rows = torch.as_tensor(order[:count], device=self.data["image"].device).view(n_steps, world, each)
+        torch.manual_seed(int(rng.integers(2**31)) + RANK)
+        network.train()
+        total = torch.zeros((), device=self.device)
+        for i in track(range(n_steps), f"{run.name}: epoch {epoch + 1}/{recipe.epochs}"):
+            batch = self.batch(rows[i, RANK], run.mask)
+            lr = learning_rate(recipe, (epoch + (i + 0.5) / n_steps) / recipe.epochs)
+            total += step(augment(batch) if recipe.augment else batch, lr)
+        return float(total) / n_steps
+
+    def _add_tokens(self, transformer: Transformer) -> None:
+        images, tokens = self.data["image"], None
+        for i in track(range(0, len(images), 8), "Running the frozen backbone"):
+            part = transformer(images[i : i + 8].to(self.device) / 255).permute(0, 2, 3, 1)
+            if tokens is None:
+                tokens = torch.empty(len(images), *part.shape[1:], dtype=torch.float16)
+            tokens[i : i + 8] = part
+        assert tokens is not None
+        self.data["tokens"] = tokens.permute(0, 3, 1, 2)
+        self._place()
+
+    def _place(self) -> None:
+        """On a GPU if the data leaves half of it free. Otherwise each batch is copied there."""
+        if self.device.type == "cuda":
+            fits = sum(each.nbytes for each in self.data.values()) < torch.cuda.mem_get_info()[1] / 2
+            self.data = {name: each.to(self.device if fits else "cpu") for name, each in self.data.items()}
+
+    def _save(self, run: Run, network: Network, step: Step, best: Batch, history: History) -> None:
+        parts = {"best": best, "history": {"": torch.tensor(history, dtype=torch.float64)}}
+        if len(history) < run.recipe.epochs:
+            parts["last"] = network.state_dict()
+            parts |= {f"adam{i}": state for i, state in step.optimiser.state_dict()["state"].items()}
+        flat = {f"{part}/{name}": each.contiguous() for part in parts for name, each in parts[part].items()}
+        self._write(run, ".safetensors", safetensors.torch.save(flat))
+
+    def _resume(self, run: Run, network: Network, step: Step) -> tuple[Batch, History]:
+        if (content := self._read(run, ".safetensors")) is None:
+            return {}, []
+        parts: dict[str, Batch] = {}
+        try:
+            for key, values in safetensors.torch.load(content).items():
+                part, name = key.split("/")
+                parts.setdefault(part, {})[name] = values
+        except safetensors.SafetensorError:
+            raise UserError(f"{self._path(run, '.safetensors')} is damaged. Delete it.") from None
+        if "last" in parts:
+            say(f"{run.name}: resuming after epoch {len(parts['history'][''])}")
+            network.load_state_dict(parts["last"])
+            for i, parameter in enumerate(step.optimiser.param_groups[0]["params"]):
+                # The fused optimiser needs its moments laid out in memory as their parameter is.
+                step.optimiser.state[parameter] = {
+                    name: each.to(self.device) if name == "step" else torch.empty_like(parameter).copy_(each)
+                    for name, each in parts.get(f"adam{i}", {}).items()
+                }
+        return parts["best"], parts["history"][""].tolist()
+
+    def _path(self, run: Run, suffix: str) -> Path:
+        """Named by content, so that nothing is resumed after the data or a setting has changed."""
+        inputs = run._replace(train=run.train.tolist(), validation=run.validation.tolist())
+        digest = hashlib.sha256(msgspec.json.encode([engine.__version__, self.data_sha256, inputs]))
+        return self.folder / f"{run.name.replace(' ', '-')}-{digest.hexdigest()[:12]}{suffix}"
+
+    def _read(self, run: Run, suffix: str) -> bytes | None:
+        """Through the first process, since machines may share no disk."""
+        path = self._path(run, suffix)
+        content = [path.read_bytes() if RANK == 0 and path.exists() else None]
+        if distributed.is_initialized():
+            distributed.broadcast_object_list(content)
+        return content[0]
+
+    def _write(self, run: Run, suffix: str, content: bytes) -> None:
+        if RANK == 0:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_whole(self._path(run, suffix), content)

@@ -1,0 +1,49 @@
+"""Keeping each patient's images on one side of the split."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.arrays import Bools
+from engine.files.table import table_with
+from models.train.recipe import Recipe
+
+TRAIN, VALIDATION, TEST = PARTS = "train", "validation", "test"
+
+
+def read_patients(path: Path) -> dict[str, str]:
+    """The patient by `image_id`. An image whose patient is empty is left out."""
+    table = table_with(path, "image_id", "patient")
+    text = table.text
+    patients: dict[str, str] = {}
+    for chunk in table.chunks(["image_id", "patient"]):
+        rows = zip(chunk.ids("image_id").to_pylist(), chunk.ids("patient").to_pylist(), chunk.lines, strict=True)
+        for image_id, patient, line in rows:
+            if patient and patients.setdefault(image_id, patient) != patient:
+                raise text.error("an earlier row gives this image another patient. Keep one of them.", line)
+    if not patients:
+        raise text.error("it has a header but no patients.")
+    return patients
+
+
+def split(groups: list[str], strata: NDArray[Any], recipe: Recipe, held_out: Bools) -> NDArray[np.str_]:
+    """The part of each case. It depends on no seed, and a group stays together.
+
+    Each stratum of at least three groups reaches every part. Any `held_out` cases are the test set.
+    """
+    tested = {group for group, out in zip(groups, held_out, strict=True) if out}
+    highest: dict[str, float] = {}
+    for group, stratum in zip(groups, strata, strict=True):
+        highest[group] = max(stratum, highest.get(group, stratum))
+    parts = dict.fromkeys(tested, TEST)
+    for stratum in set(highest.values()):
+        members = [group for group in highest if highest[group] == stratum and group not in tested]
+        members.sort(key=lambda group: hashlib.sha256(group.encode()).digest())
+        for part, share in (TEST, recipe.test_share), (VALIDATION, recipe.validation_share):
+            free = [group for group in members if group not in parts]
+            if len(members) >= 3 and not (tested and part == TEST):
+                parts |= dict.fromkeys(free[: min(max(1, round(share * len(members))), len(free) - 1)], part)
+    return np.array([parts.get(group, TRAIN) for group in groups], "U10")

@@ -1,0 +1,111 @@
+"""`engine train segmenter`: a network from gaze masks, judged as in Stember et al. 2019."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from engine.arrays import Bools, Ints
+from models.masks import dice
+from models.train import metrics
+from models.train.cases import Cases
+from models.train.console import say
+from models.train.loop import Run, Trainer
+from models.train.networks import Segmenter
+from models.train.patients import TEST, TRAIN, VALIDATION
+from models.train.recipe import Recipe
+from models.train.report import Example, Trained
+from nodes.predict import to_mask
+
+THRESHOLD = 0.5
+TRIMMED = 0.1  # of the images at each end
+EQUIVALENCE_BOUND = 0.1  # of Dice
+
+
+@dataclass
+class Segmenters:
+    cases: Cases
+    trainer: Trainer
+    recipe: Recipe
+    seeds: range
+
+    def __post_init__(self) -> None:
+        shares = self.cases.arrays.get("lesion_share")
+        self.by_experts = shares is not None and bool(np.nansum(shares[self._rows(TEST)]))
+        self.test = self._rows(TEST, expert=self.by_experts)
+
+    def train(self, others: dict[str, str] | None = None) -> Trained:
+        """Also on the expert masks, if there are any, and on `others`: names of further mask arrays."""
+        arms = {"gaze": "mask"}
+        if self.by_experts and all(len(self._rows(part, expert=True)) for part in (TRAIN, VALIDATION)):
+            arms["expert"] = "expert"
+        elif "expert" in self.cases.arrays:
+            say("Too few images have an expert mask to compare gaze with experts.")
+        arms |= others or {}
+        first = self._run("gaze", "mask", self.seeds[0])
+        outcome = self.trainer.result(first, self._outcome, keep=True)
+        network, _ = self.trainer.fit(Segmenter, first)
+        outcomes = {
+            arm: [self.trainer.result(self._run(arm, mask, seed), self._outcome) for seed in self.seeds]
+            for arm, mask in arms.items()
+        }
+        results: dict[str, Any] = {
+            "judged_by": "expert masks" if self.by_experts else "gaze masks, as no expert ones are known",
+            "methods": {arm: metrics.over_seeds(list(map(_figures, each))) for arm, each in outcomes.items()},
+            "history": {arm: [run["history"] for run in each] for arm, each in outcomes.items()},
+            "roc": {arm: metrics.roc(*_clusters(each[0])) for arm, each in outcomes.items()},
+        }
+        if "expert" in arms:
+            gaze, expert = (np.mean([_lesion_dice(run) for run in outcomes[arm]], 0) for arm in ("gaze", "expert"))
+            results["equivalence"] = metrics.tost(gaze - expert, EQUIVALENCE_BOUND) | {"bound": EQUIVALENCE_BOUND}
+        scores = np.array(outcome["dice"])
+        shown = np.argsort(scores)[np.unique(np.linspace(0, len(scores) - 1, 8).astype(int))]
+        maps = self.trainer.apply(network.probability, self.test[shown])[:, 0]
+        examples = [
+            Example(self.test[i], f"Dice {scores[i]:.2f}", each >= THRESHOLD)
+            for i, each in zip(shown, maps, strict=True)
+        ]
+        return Trained("gaze", network, THRESHOLD, results, self.test, scores, examples)
+
+    def _rows(self, part: str, expert: bool = False) -> Ints:
+        return self.cases.rows(part, "lesion_share" if expert else None)
+
+    def _run(self, arm: str, mask: str, seed: int) -> Run:
+        train, validation = (self._rows(part, expert=arm == "expert") for part in (TRAIN, VALIDATION))
+        return Run(f"{arm} seed {seed}", self.recipe, seed, train, validation, len(self._rows(TRAIN)), mask)
+
+    def _reference(self, row: int) -> Bools:
+        expert = self.cases.expert(row) if self.by_experts else None
+        return self.cases.arrays["mask"][row, :, :, 0] > 127 if expert is None else expert
+
+    def _outcome(self, run: Run) -> dict[str, Any]:
+        """Scored at the size of the reference mask, as `engine predict` would draw it."""
+        network, history = self.trainer.fit(Segmenter, run)
+        scores = []
+        for row, output in zip(self.test, self.trainer.apply(network.probability, self.test), strict=True):
+            reference = self._reference(row)
+            mask = to_mask(output[0], (reference.shape[1], reference.shape[0]), THRESHOLD)
+            scores.append((bool(reference.any()), dice(mask, reference), *metrics.largest_clusters(mask, reference)))
+        names = "has_lesion", "dice", "true_cluster", "false_cluster"
+        return {"history": history, **dict(zip(names, zip(*scores, strict=True), strict=True))}
+
+
+def _lesion_dice(outcome: dict[str, Any]) -> Any:
+    return np.array(outcome["dice"])[outcome["has_lesion"]]
+
+
+def _clusters(outcome: dict[str, Any]) -> tuple[Any, Any]:
+    """As a size threshold rises, lesions stop being found and images stop having a false cluster."""
+    true, false = np.array(outcome["true_cluster"])[outcome["has_lesion"]], outcome["false_cluster"]
+    return np.repeat([True, False], [len(true), len(false)]), np.append(true, false)
+
+
+def _figures(outcome: dict[str, Any]) -> metrics.Figures:
+    lesions, normals = _lesion_dice(outcome), np.array(outcome["dice"])[np.logical_not(outcome["has_lesion"])]
+    return {
+        "dice": float(lesions.mean()) if len(lesions) else None,
+        "trimmed_dice": float(stats.trim_mean(lesions, TRIMMED)) if len(lesions) else None,
+        "cluster_auc": metrics.auroc(*_clusters(outcome)),
+        "normals_left_empty": float(normals.mean()) if len(normals) else None,
+    }
