@@ -166,6 +166,7 @@ class Health(Message):
     nodes: list[str]  # those still running
     busy: str | None  # the node at work
     lag_s: float  # how long messages waited for it
+    latency_s: dict[str, tuple[float, float]] = {}  # by node: its median and longest time over a message, of late
 
 
 class Status(Message):

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from engine import study as layout
 
 
-def summarize(study: Path, session_ids: Iterable[str]) -> str:
+def summarize(study: Path, session_ids: Iterable[str], blind: bool = False) -> str:
     rows = []
     for session_id in session_ids:
         for path in layout.table_files(study, "readings", session_id):
@@ -18,10 +18,12 @@ def summarize(study: Path, session_ids: Iterable[str]) -> str:
     labels = Counter(row.get("weak_label") for row in rows)
     simulated = " (simulated)" if any(row["origin"] == "simulated" for row in rows) else ""
     lines = [f"{len(rows):,} reading{'s' * (len(rows) != 1)}{simulated} added to {study}"]
-    if rows:
+    if rows and blind:
+        lines.append("  weak labels: hidden from the reader; `engine report` shows them")
+    elif rows:
         lines.append(f"  weak labels: {labels[1]:,} abnormal, {labels[0]:,} normal, {labels[None]:,} withheld")
     for title, found in (
-        ("withheld", Counter(row["abstain_reason"] for row in rows if row.get("abstain_reason"))),
+        ("withheld", Counter(row["abstain_reason"] for row in rows if row.get("abstain_reason") and not blind)),
         ("flags", Counter(flag for row in rows for flag in row["flags"])),
     ):
         if found:

@@ -15,6 +15,7 @@ def run(
     images: options.Images = None,
     label_model: options.Model = None,
     mask_model: options.Model = None,
+    reveal: Annotated[bool, typer.Option("--reveal", help="Show labels although a person is reading.")] = False,
 ) -> None:
     """Record a session, and emit each reading's results as it ends. Ctrl-C ends it and loses nothing."""
     from engine import graph_file
@@ -25,13 +26,13 @@ def run(
         settings.configure("publish", "--publish", address=publish)
     settings.use_models(options.models(label_model, mask_model))
     study = (out or graph.parent / file.study).resolve()
-    session_id, failures = launcher.run(
-        settings, study, images or (graph.parent / file.images if file.images else None)
+    session_id, failures, blind = launcher.run(
+        settings, study, images or (graph.parent / file.images if file.images else None), reveal
     )
     if session_id:
         from engine.summary import summarize
 
-        print(summarize(study, [session_id]))
+        print(summarize(study, [session_id], blind))
     if failures:
         kept = "\nThe raw input is kept: the next command on this study restores what is missing."
         raise UserError("\n".join(failures) + (kept if session_id else ""))

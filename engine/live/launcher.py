@@ -20,11 +20,12 @@ from engine.errors import UserError
 from engine.flow import Link, links_between, path_of
 from engine.graph import Graph
 from engine.live import protocol
+from engine.live.blinding import Blinding
 from engine.live.protocol import LAUNCHER, Beat, Crashed, Data, End, Go, Gone, Plan, Ready, Said
 from engine.live.signals import on_stop
 from engine.live.terminal import Terminal
 from engine.live.watch import Watch
-from engine.messages import Reading, Status, Stream
+from engine.messages import Reading, Row, Status, Stream
 from engine.node import Source
 from engine.replay import warn
 
@@ -32,8 +33,8 @@ STATUS_S = 0.5
 IMPATIENT_S = 3  # a second Ctrl-C after this long ends a run that will not drain
 
 
-def run(graph: Graph, study: Path, images: Path | None) -> tuple[str | None, list[str]]:
-    """Run one session. Returns its id (None if it never began) and what went wrong."""
+def run(graph: Graph, study: Path, images: Path | None, reveal: bool = False) -> tuple[str | None, list[str], bool]:
+    """Run one session. Returns its id (None if it never began), what went wrong, and whether it ended blind."""
     [entry] = graph.using("journal")
     source = graph.build(graph.nodes[entry].inputs[0])
     if not isinstance(source, Source):
@@ -43,24 +44,28 @@ def run(graph: Graph, study: Path, images: Path | None) -> tuple[str | None, lis
     images = layout.images_folder(study, images or source.own_images(study))
     session_id = f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     header = session.prepare(graph, session_id, source.origin, study, images, True, warn)
+    blinding = Blinding(study, session_id, header.origin)
 
     with (
         session.lock(study, session_id, "owner"),
         tempfile.TemporaryDirectory(prefix="gaze-") as folder,
         zmq.Context() as context,
-        Terminal(header.origin, study) as terminal,
+        Terminal(header.origin, study, blinding) as terminal,
     ):
+        if reveal:
+            blinding.lift()
         layout.write_whole(layout.journal_path(study, session_id), journal.opening(header))
         launcher = Launcher(header, study, terminal, context)
         try:
             launcher.run(folder, images)
         finally:
             launcher.close()
+    blind = blinding.holds()
     if not launcher.began:
         session.discard(study, session_id)
     elif not launcher.failures:
         session.mark_complete(study, session_id)
-    return session_id if launcher.began else None, launcher.failures
+    return session_id if launcher.began else None, launcher.failures, blind
 
 
 class Launcher:
@@ -131,9 +136,8 @@ class Launcher:
                     self._begin()
             case Data():
                 message = wire.decoder(pkgutil.resolve_name(self._links[frame.link].kind)).decode(frame.message)
-                if isinstance(message, Stream):
-                    self._watch.stream = message
-                else:
+                self._watch.hear(message)
+                if isinstance(message, Reading):
                     self._terminal.add(message.row)
             case Said():
                 self._watch.warnings.extend([frame.text] if frame.warning else [])
@@ -200,6 +204,7 @@ def _links(graph: Graph) -> list[Link]:
     [store], [entry] = graph.using("store"), graph.using("journal")
     shown = {(sender, path_of(Reading)) for sender, kind in graph.links(store) if kind is Reading}
     shown.add((graph.nodes[entry].inputs[0], path_of(Stream)))
+    shown |= {(name, path_of(Row)) for name in graph.using("validation")}
     takers = {(link.sender, link.kind): link.takers for link in links_between(graph, graph.nodes)}
     takers |= {key: (*takers.get(key, ()), LAUNCHER) for key in shown}
     takers[LAUNCHER, path_of(Status)] = tuple(n for n in graph.nodes if Status in graph.node_class(n).takes)

@@ -68,6 +68,7 @@ class Beat(Frame):
     busy: str | None
     lag_s: float
     process: str
+    latency_s: dict[str, tuple[float, float]] = {}
 
 
 class Gone(Frame):

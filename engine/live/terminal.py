@@ -10,6 +10,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from engine.live.blinding import Blinding
 from engine.messages import Status
 
 LOG_S = 5.0
@@ -17,7 +18,8 @@ HEADINGS = "image", "dwell", "fixations", "valid", "p(abnormal)", "weak label", 
 
 
 class Terminal:
-    def __init__(self, origin: str, study: Path) -> None:
+    def __init__(self, origin: str, study: Path, blinding: Blinding) -> None:
+        self._blinding = blinding
         self._study, self._mark = (
             study,
             {"simulated": "SIMULATED DATA", "mouse": "MOUSE, NOT GAZE"}.get(origin),
@@ -39,6 +41,8 @@ class Terminal:
     def ready(self, session_id: str) -> None:
         mark = f" [{self._mark}]" if self._mark else ""
         self.say(f"ready: session {session_id} records to {self._study}{mark}. Ctrl-C ends it and loses nothing.")
+        if self._blinding.holds():
+            self.say("Labels are hidden, so that the reader stays blind. The monitor, or --reveal, shows them.")
         if self._live:
             self._live.start()
 
@@ -49,8 +53,8 @@ class Terminal:
         self._count += 1
         self._latest.append(row)
         if not self._live:
-            cells = (f"{name} {cell}" for name, cell in zip(HEADINGS, _cells(row), strict=True) if cell)
-            self.say(f"reading {self._count}: {', '.join(cells)}")
+            cells = zip(HEADINGS, _cells(row, self._blinding.holds()), strict=True)
+            self.say(f"reading {self._count}: " + ", ".join(f"{name} {cell}" for name, cell in cells if cell))
 
     def show(self, status: Status) -> None:
         before, self._status = self._status.alarms, status
@@ -77,19 +81,22 @@ class Terminal:
         for name in HEADINGS:
             is_text = name in ("image", "weak label", "flags")
             table.add_column(name, justify="left" if is_text else "right", no_wrap=True, max_width=24)
+        blind = self._blinding.holds()
         for row in self._latest:
-            table.add_row(*map(Text, _cells(row)))
+            table.add_row(*map(Text, _cells(row, blind)))
         mark = (f" {self._mark} ", "black on yellow") if self._mark else ""
         headline = Text.assemble("\n", mark, " " * bool(mark), (self._headline(), "bold"))
         return Group(headline, *(Text(text, "bold red") for text in self._status.alarms.values()), table)
 
 
-def _cells(row: dict[str, Any]) -> list[str]:
+def _cells(row: dict[str, Any], blind: bool) -> list[str]:
     def number(column: str, form: str) -> str:
         return "" if row.get(column) is None else form.format(row[column])
 
     image = "".join(c if c.isprintable() else "?" for c in row["image_id"]) + number("slice", " #{}")
     label = {0: "normal", 1: "abnormal"}.get(row.get("weak_label", 2), f"withheld ({row.get('abstain_reason')})")
+    if blind:
+        row, label = row | {"p_abnormal": None}, "hidden"
     numbers = (
         ("time_spent_s", "{:.1f} s"),
         ("n_fixations", "{}"),

@@ -6,10 +6,12 @@ from collections import deque
 from pathlib import Path
 
 from engine.graph import Graph
+from engine.live.drift import Drift
 from engine.live.protocol import Beat
-from engine.messages import Health, Status, Stream
+from engine.messages import Health, Reading, Row, Status, Stream
 
 LAG_S = 1.0
+MONITOR_LAG_S = 10.0  # no result waits for it, and a large image takes it seconds to decode
 POOR_SHARE, POOR_S = 0.5, 3.0
 LOW_DISK_BYTES = 1 << 30
 
@@ -19,7 +21,10 @@ class Watch:
         self.running = {name: spec.process for name, spec in graph.nodes.items()}
         self.crashed: list[str] = []
         self.warnings: deque[str] = deque(maxlen=20)
-        self.stream: Stream | None = None
+        self._stream: Stream | None = None
+        self._monitors = set(graph.using("monitor"))
+        limits_deg = [graph.nodes[name].settings["max_offset_deg"] for name in graph.using("validation")]
+        self._drift = Drift(min(limits_deg, default=1.0))
         self._study = study
         self._beats: dict[str, tuple[float, Beat]] = {}
         self._valid_s = 0.0
@@ -29,6 +34,14 @@ class Watch:
         for process in self.running.values():
             self.beat(Beat(None, 0.0, process))
 
+    def hear(self, message: Stream | Reading | Row) -> None:
+        if isinstance(message, Stream):
+            self._stream = message
+        elif isinstance(message, Reading):
+            self._drift.add_reading(message)
+        elif message.topic == "validation":
+            self._drift.add_target(message.values)
+
     def beat(self, beat: Beat) -> None:
         self._beats[beat.process] = time.monotonic(), beat
 
@@ -36,22 +49,25 @@ class Watch:
         now_s, health = time.monotonic(), []
         for process, (heard_s, beat) in self._beats.items():
             if nodes := [name for name, home in self.running.items() if home == process]:
-                health.append(Health(process, nodes, beat.busy, max(beat.lag_s, now_s - heard_s - 0.6)))
+                lag_s = max(beat.lag_s, now_s - heard_s - 0.6)
+                health.append(Health(process, nodes, beat.busy, lag_s, beat.latency_s))
         alarms = {} if stopping else self._stream_alarms(now_s)
         for one in health:
-            if one.lag_s > LAG_S:
+            if one.lag_s > (MONITOR_LAG_S if self._monitors.issuperset(one.nodes) else LAG_S):
                 at = f", at node '{one.busy}'" if one.busy else ""
                 alarms[f"lag in {one.process}"] = (
                     f"Lag: process '{one.process}' is {one.lag_s:.1f} s behind{at}. Its input is queued."
                 )
+        if drift := self._drift.alarm():
+            alarms["drift"] = drift
         if self.crashed:
             alarms["crash"] = f"Crashed: {', '.join(self.crashed)}."
         if (free := shutil.disk_usage(self._study).free) < LOW_DISK_BYTES:
             alarms["low disk"] = f"Low disk: {free >> 20} MB are left for the study. Free some space."
-        return Status(self.stream, health, alarms, list(self.warnings))
+        return Status(self._stream, health, alarms, list(self.warnings))
 
     def _stream_alarms(self, now_s: float) -> dict[str, str]:
-        stream, alarms = self.stream, {}
+        stream, alarms = self._stream, {}
         if stream is None or not stream.rate_hz or stream.valid_share >= POOR_SHARE:
             self._valid_s = now_s
         if stream and not stream.rate_hz:

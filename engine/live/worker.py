@@ -14,9 +14,10 @@ import msgspec
 import zmq
 
 from engine import journal, session, study, wire
-from engine.flow import Flow, describe_crash, run_of
+from engine.flow import describe_crash, run_of
 from engine.live import protocol
 from engine.live.protocol import LAUNCHER, Beat, Crashed, Data, End, Go, Gone, Plan, Ready, Said
+from engine.live.timing import TimedFlow
 from engine.messages import Message
 from engine.node import Source
 
@@ -38,7 +39,7 @@ class Worker:
         ]
 
         names = [name for name, spec in graph.nodes.items() if spec.process == plan.process]
-        self._flow = Flow({name: graph.build(name) for name in names}, plan.links, self._crashed, self._send)
+        self._flow = TimedFlow({name: graph.build(name) for name in names}, plan.links, self._crashed, self._send)
         self._open_inputs = {name: set(graph.nodes[name].inputs) for name in names}
         self._broken: set[str] = set()
         self._turn = threading.Lock()  # sources call in from their own threads
@@ -82,6 +83,7 @@ class Worker:
         needed = {spec.process for spec in self._graph.nodes.values() if mine & set(spec.inputs)}
         for process in needed - {self._plan.process}:
             self._outboxes[process] = protocol.outbox(self._context, go.addresses[process])
+        self._flow.begin_timing()
         threading.Thread(target=self._beat, daemon=True).start()
         for name, node in list(self._flow.nodes.items()):
             if isinstance(node, Source):
@@ -165,7 +167,8 @@ class Worker:
     def _beat(self) -> None:
         while True:
             lag_s, self._lag_s = max(self._lag_s, time.monotonic() - self._turn_taken_s - IDLE_S), 0.0
-            self._report(Beat(self._flow.busy, lag_s if self._flow.nodes else 0.0, self._plan.process))
+            flow = self._flow
+            self._report(Beat(flow.busy, lag_s if flow.nodes else 0.0, self._plan.process, flow.latency_s()))
             time.sleep(BEAT_S)
 
     def _watch_launcher(self) -> None:
