@@ -1,6 +1,5 @@
 """Accuracy and precision on two real validation recordings: python -m bench.validation DATA"""
 
-import subprocess
 import sys
 import tempfile
 import time
@@ -14,8 +13,8 @@ from engine.messages import Gaze
 from engine.node import Run
 from engine.study import read_table
 from nodes.validation import Validation
+from tests.helpers import SCREEN_OPTIONS, engine
 
-SCREEN = ["--screen-px", "1920x1080", "--screen-mm", "528x297", "--distance-mm", "650"]
 SHOWN = ("offset_px", "offset_deg", "rms_s2s_deg", "sd_deg", "data_loss")
 
 
@@ -41,8 +40,7 @@ def main(data: Path) -> None:
     print("file", "eye", "targets", "plain_offset_px", *SHOWN, sep="\t")
     for path in sorted((data / "recordings" / "validation").glob("*.tsv")):
         with tempfile.TemporaryDirectory() as study:
-            command = [sys.executable, "-m", "engine", "process", str(path), "--out", study, *SCREEN]
-            subprocess.run(command, check=True, capture_output=True)
+            engine("process", path, "--out", study, *SCREEN_OPTIONS)
             rows: list[dict[str, Any]] = read_table(study, "validations").to_pylist()
         for eye in "left", "right":
             own = [row for row in rows if row["eye"] == eye]

@@ -71,11 +71,7 @@ class Validation(Node):
         return self._advance(message.t_s[-1] - WAIT_S)
 
     def finish(self) -> list[Row]:
-        if (
-            self._targets
-            and self._gaze
-            and self._targets[-1].end_s == self._targets[-1].start_s + MAX_TARGET_S
-        ):
+        if self._targets and self._gaze and self._targets[-1].end_s == self._targets[-1].start_s + MAX_TARGET_S:
             self._end(math.nextafter(self._gaze[-1].t_s[-1], math.inf))
         return self._advance(math.inf)
 
@@ -149,15 +145,13 @@ class Validation(Node):
                 parts.append(f"{eye} eye not seen")
                 continue
             worst = max(row["offset_deg"] or 0 for row in own)
-            parts.append(
-                f"{eye} eye off by {offset:.2f}° (worst target {worst:.2f}°), RMS {rms:.2f}°, {loss:.0%} lost"
-            )
+            parts.append(f"{eye} eye off by {offset:.2f}° (worst target {worst:.2f}°), RMS {rms:.2f}°, {loss:.0%} lost")
             poor |= offset > self.max_offset_deg or loss > self.max_data_loss
         poor |= all(row["offset_deg"] is None for row in rows)
         count = len({row["start_s"] for row in rows})
+        kind = "Simulated validation" if self._run.origin == "simulated" else "Validation"
         (self._run.notify if poor else self._run.announce)(
-            f"Validation on {count} {'simulated ' * (self._run.origin == 'simulated')}target{'s' * (count > 1)}: "
-            f"{'; '.join(parts)}.{' Calibrate the tracker again.' * poor}"
+            f"{kind} on {count} target{'s' * (count > 1)}: {'; '.join(parts)}.{' Calibrate the tracker again.' * poor}"
         )
 
 
@@ -170,7 +164,7 @@ def measure(
 ) -> dict[str, float | None]:
     """The MEASURES of one eye's samples, of shape (n, 2), at rising times; None where there are too few."""
     result: dict[str, float | None] = dict.fromkeys(MEASURES) | {"data_loss": 1.0}
-    valid = np.isfinite(gaze_px).all(axis=1)
+    valid = np.isfinite(gaze_px.sum(axis=1))
     if not valid.any():
         return result
     points = gaze_px[valid]

@@ -37,9 +37,7 @@ def export(
     ] = None,
     keep_identity: Annotated[
         bool,
-        typer.Option(
-            "--keep-identity", help="Give DICOM SEG the source's patient, study and UIDs, for a PACS."
-        ),
+        typer.Option("--keep-identity", help="Give DICOM SEG the source's patient, study and UIDs, for a PACS."),
     ] = False,
 ) -> None:
     """Write a study as CSV or BIDS, or its masks as PNG, NIfTI or DICOM SEG."""
@@ -86,6 +84,4 @@ def export(
             shutil.move(path, out)
     typer.echo(f"Wrote {count} files to {out}.{' They name their patients.' * keep_identity}")
     if failures:
-        raise UserError(
-            "\n".join([f"Readings whose masks could not be exported: {len(failures)}.", *failures])
-        )
+        raise UserError("\n".join([f"Readings whose masks could not be exported: {len(failures)}.", *failures]))

@@ -69,9 +69,7 @@ def export_bids(study: Path, out: Path, track: Callable[[list[Path]], Iterable[P
         for reader, shown in sittings or [(None, [])]:
             subject = subjects.setdefault(reader, f"sub-{len(subjects) + 1:02}")
             counts[subject] += 1
-            runs.append(
-                _Run(out / subject / "beh" / f"{subject}_task-reading_run-{counts[subject]:02}", shown)
-            )
+            runs.append(_Run(out / subject / "beh" / f"{subject}_task-reading_run-{counts[subject]:02}", shown))
         _fill(runs, session)
         for run in runs:
             run.close(session, session.screen)

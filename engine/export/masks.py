@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -28,9 +28,7 @@ COLUMNS = ["reading_id", "session_id", "reader_id", "image_id", "slice", "reader
 class Masks:
     """Files are named after their reading, never after a user's id."""
 
-    def __init__(
-        self, study: Path, out: Path, kind: Literal["png", "nifti", "seg"], images: Path | None, keep: bool
-    ) -> None:
+    def __init__(self, study: Path, out: Path, kind: str, images: Path | None, keep: bool) -> None:
         self._study, self._out, self._kind = study, out, kind
         self._segs = SegWriter(keep)
         root = images or studies.images_folder(study)
@@ -49,15 +47,13 @@ class Masks:
                 stacks[_stack_id(row)].append(row)
         if not stacks:
             raise UserError(
-                f"{self._study} has no masks. Make them with `engine process {self._study} --images DIR --out NEW`."
+                f"{self._study} has no masks. Make them with `engine process STUDY --images DIR --out NEW`."
             )
         index = []
         for rows in track(sorted(stacks.values(), key=lambda rows: rows[0]["image_id"])):
             try:
                 with discreetly(rows[0]["image_id"], "exported"):
-                    index += [
-                        {"file": name} | {key: row[key] for key in COLUMNS} for row, name in self._write(rows)
-                    ]
+                    index += [{"file": name} | {key: row[key] for key in COLUMNS} for row, name in self._write(rows)]
             except UserError as error:
                 self.failures.append(f"Reading {_stack_id(rows[0])}: {error}")
         if not index:
@@ -75,14 +71,13 @@ class Masks:
             info.add_text("Description", description)
             for row, mask in [(row, self._read(row, None)) for row in rows]:
                 name = f"{row['reading_id']}.png"
-                PIL.Image.fromarray(mask * np.uint8(255)).save(
-                    self._out / name, pnginfo=info, compress_level=1
-                )
+                PIL.Image.fromarray(mask * np.uint8(255)).save(self._out / name, pnginfo=info, compress_level=1)
                 yield row, name
             return
         image = self._open(rows[0]["image_id"])
         by_slice = {row["slice"] or 0: row for row in rows}
         masks = {index: self._read(row, image) for index, row in sorted(by_slice.items())}
+        files: list[tuple[list[int], Callable[[Path], None]]]
         if self._kind == "nifti":
             ending, files = (
                 ".nii.gz",
@@ -104,13 +99,11 @@ class Masks:
         (height, width), (image_width, image_height) = pixels.shape, image.size_px
         if abs(width * image_height / (height * image_width) - 1) > 0.02:
             raise UserError(
-                f"its mask is {width}x{height} pixels, but image '{image.name}' is {image_width}x{image_height}. "
-                "Check that --images holds the images that were read."
+                f"its mask is {width}x{height} pixels, but image '{image.name}' is "
+                f"{image_width}x{image_height}. Check that --images holds the images that were read."
             )
         # A viewer may have shown a reduced copy.
-        return (
-            np.asarray(PIL.Image.fromarray(pixels).resize(image.size_px, PIL.Image.Resampling.BILINEAR)) > 127
-        )
+        return np.asarray(PIL.Image.fromarray(pixels).resize(image.size_px, PIL.Image.Resampling.BILINEAR)) > 127
 
 
 _ORIGINS = {"simulated": "simulated gaze", "mouse": "mouse movement"}

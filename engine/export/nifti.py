@@ -1,5 +1,7 @@
 """Masks as NIfTI volumes."""
 
+# mypy: allow-untyped-calls
+
 from collections.abc import Iterator
 
 import nibabel

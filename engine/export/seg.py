@@ -69,14 +69,10 @@ class SegWriter:
                 series_description=description,
                 specific_character_set="ISO_IR 192",
             )
-            self._refer(
-                seg, {s.SOPInstanceUID: planes[i] for s, i in zip(sources, indices, strict=True)}, image_id
-            )
+            self._refer(seg, {s.SOPInstanceUID: planes[i] for s, i in zip(sources, indices, strict=True)}, image_id)
             if "FrameOfReferenceUID" not in seg:
                 sides = list(planes[group[0]].header.get("PatientOrientation") or [])
-                seg.PatientOrientation = (
-                    sides if all(re.fullmatch("[APRLHF]{1,3}", s) for s in sides) else None
-                )
+                seg.PatientOrientation = sides if all(re.fullmatch("[APRLHF]{1,3}", s) for s in sides) else None
             if self._keep:
                 identity = Dataset()
                 identity.update(planes[0].header)

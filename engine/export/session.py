@@ -49,9 +49,7 @@ class Session:
             self._length += 1
             if isinstance(message, Gaze) and len(message.t_s):
                 self.eyes = max(self.eyes, message.eyes_px.shape[1])
-            elif isinstance(message, Event) and isinstance(
-                e := _parse(message), events.ImageOn | events.ImageOff
-            ):
+            elif isinstance(message, Event) and isinstance(e := _parse(message), events.ImageOn | events.ImageOff):
                 changes.append((message.t_s, e))
         self.shown: list[Shown] = []
         for t_s, event in sorted(changes, key=lambda change: change[0]):

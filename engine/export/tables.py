@@ -52,9 +52,7 @@ def write_csv(path: Path, tables: Iterable[pa.Table]) -> int:
     with path.open("xb") as file:
         file.write(codecs.BOM_UTF8)  # or Excel reads it in the local code page
         for i, table in enumerate(tables):
-            safe = pa.table(
-                [_cells(c.combine_chunks()) for c in table.columns], [*map(escape, table.column_names)]
-            )
+            safe = pa.table([_cells(c.combine_chunks()) for c in table.columns], [*map(escape, table.column_names)])
             pa.csv.write_csv(safe, file, pa.csv.WriteOptions(include_header=i == 0))
             rows += len(table)
     return rows
@@ -76,9 +74,7 @@ def _tables(dataset: pa.dataset.Dataset, columns: list[str]) -> Iterator[pa.Tabl
     schema = pa.schema(dataset.schema.field(name) for name in columns)
     size = 1024 if "dwell_s" in columns else BLOCK_ROWS
     batches, rows = [], 0
-    for batch in dataset.to_batches(
-        columns=columns, batch_size=size, batch_readahead=1, fragment_readahead=1
-    ):
+    for batch in dataset.to_batches(columns=columns, batch_size=size, batch_readahead=1, fragment_readahead=1):
         batches.append(batch)
         if (rows := rows + len(batch)) >= size:
             yield pa.Table.from_batches(batches, schema)
@@ -113,10 +109,7 @@ def _samples(session: Session) -> Iterator[pa.Table]:
     """Samples, and between them a row for each event: without those, gaze cannot be mapped to the image."""
     starts_s = np.array([shown.start_s for shown in session.shown])
     ends_s = np.array([*(shown.end_s for shown in session.shown), -math.inf])
-    ids = {
-        key: pa.array([getattr(s, key) for s in session.shown], pa.string())
-        for key in ("image_id", "reader_id")
-    }
+    ids = {key: pa.array([getattr(s, key) for s in session.shown], pa.string()) for key in ("image_id", "reader_id")}
     for block in session.blocks():
         table = _interleave(block)
         t_s = table["t_s"].to_numpy()
@@ -134,14 +127,10 @@ def _interleave(block: Block) -> pa.Table:
         mean = np.where(seen, eyes, 0).sum(axis=1) / seen.sum(axis=1)
     columns = {"t_s": block.t_s, "x_px": mean[:, 0], "y_px": mean[:, 1]}
     if eyes.shape[1] == 2:
-        columns |= dict(
-            zip(("left_x_px", "left_y_px", "right_x_px", "right_y_px"), eyes.reshape(-1, 4).T, strict=True)
-        )
+        columns |= dict(zip(("left_x_px", "left_y_px", "right_x_px", "right_y_px"), eyes.reshape(-1, 4).T, strict=True))
     events = [note for note in block.notes if isinstance(note, Event)]
     times_s = pa.array([event.t_s for event in events], pa.float64())
     texts = pa.array([event.text for event in events], pa.string())
-    table = pa.concat_tables(
-        [pa.table(columns), pa.table({"t_s": times_s, "event": texts})], promote_options="default"
-    )
+    table = pa.concat_tables([pa.table(columns), pa.table({"t_s": times_s, "event": texts})], promote_options="default")
     places = np.searchsorted(np.maximum.accumulate(block.t_s), times_s)
     return table.take(np.insert(np.arange(len(eyes)), places, len(eyes) + np.arange(len(events))))

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pydicom
 from pydicom import Dataset
-from pydicom.pixels import apply_color_lut, pixel_array
+from pydicom.pixels.processing import apply_color_lut
+from pydicom.pixels.utils import pixel_array
 
 from engine.arrays import Floats
 from engine.errors import UserError
@@ -40,7 +41,7 @@ class Dicom(Image):
         stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
         if header.PhotometricInterpretation == "PALETTE COLOR":
             stored = apply_color_lut(stored, header)[..., :3]
-            bits = 16 if stored.max() > 255 else 8  # 8-bit palettes are also found in 16-bit words
+            bits = min(header.RedPaletteColorLookupTableDescriptor[2], 8 * stored.itemsize)
         elif stored.ndim == 2:
             return _grey(stored, header, frame)
         else:
@@ -103,9 +104,7 @@ def _grey(stored: Any, header: Dataset, frame: int) -> Frame:
         window = Window.between(values.min(), values.max())
 
     # INVERSE beside MONOCHROME1 states the same inversion again; it does not undo it.
-    inverted = (
-        header.PhotometricInterpretation == "MONOCHROME1" or header.get("PresentationLUTShape") == "INVERSE"
-    )
+    inverted = header.PhotometricInterpretation == "MONOCHROME1" or header.get("PresentationLUTShape") == "INVERSE"
     return Frame(stored, window, modality, voi, inverted)
 
 

@@ -86,15 +86,13 @@ class ImageFolder:
 
     def path(self, image_id: str) -> Path:
         if (path := self.find(image_id)) is None:
-            raise UserError(
-                f"Image '{image_id}' is not in the image folder. Add it, or give another folder with --images."
-            )
+            raise UserError(f"Image '{image_id}' is not in the image folder. Add it, or name another with --images.")
         return path
 
     def find(self, image_id: str) -> Path | None:
         """The file or series folder, or None. An id that matches several is a `UserError`."""
         if known := self._pseudonym(image_id):
-            return next(iter(self._existing(known.path, [""])), None)
+            return self.root if known.path == "." else next(iter(self._existing(known.path, [""])), None)
         found = self._existing(image_id, ["", *EXTENSIONS, *map(str.upper, EXTENSIONS)])
         found = found or self._nested(image_id) or (self._nested(image_id) if self._rescan() else [])
         found = [p for p in found if p.name == Path(image_id).name and p.is_file()] or found

@@ -34,7 +34,7 @@ class Window(NamedTuple):
 
     def __call__(self, values: Floats) -> Floats:
         """Brightness in 0-1. A window without width is a threshold."""
-        if self.width <= 0:
+        if self.width < 1e-100:
             return (values > self.center).astype(np.float64)
         return np.clip((values - self.center) / self.width + 0.5, 0, 1)
 

@@ -9,12 +9,10 @@ from hypothesis import strategies as st
 from engine.graph import Graph
 from engine.messages import Event, Gaze, Tick
 from engine.node import Run
-from engine.screen import Screen
 from engine.study import read_table
 from nodes.validation import Validation
-from tests.helpers import engine
+from tests.helpers import SCREEN, SCREEN_OPTIONS, engine
 
-SCREEN = Screen((1920, 1080), (528, 297), 650)
 T_S = np.arange(1000) / 100
 CENTRE = np.full((1000, 2, 2), (960.0, 540.0))
 ONE_TARGET = [Event.of(1, "target_on", x_px=960, y_px=540), Event.of(2, "target_off")]
@@ -28,9 +26,7 @@ class Rig:
     def __init__(self, **settings):
         self.node, self.warnings, self.news = Validation(**settings), [], []
         graph = Graph({}, SCREEN)
-        self.node.start(
-            Run("v", graph, "s", "tracker", Path(), None, None, self.warnings.append, self.news.append)
-        )
+        self.node.start(Run("v", graph, "s", "tracker", Path(), None, None, self.warnings.append, self.news.append))
 
     def feed(self, messages):
         return [row.values for message in messages for row in self.node.process(message)]
@@ -41,9 +37,7 @@ class Rig:
 
 def arriving(t_s, eyes_px, events, size=5, gaze_lag_s=0.0, event_lag_s=0.0):
     chunks = [Gaze(t_s[i : i + size], eyes_px[i : i + size]) for i in range(0, len(t_s), size)]
-    timed = [(gaze.t_s[-1] + gaze_lag_s, gaze) for gaze in chunks] + [
-        (e.t_s + event_lag_s, e) for e in events
-    ]
+    timed = [(gaze.t_s[-1] + gaze_lag_s, gaze) for gaze in chunks] + [(e.t_s + event_lag_s, e) for e in events]
     return [Gaze(t_s[:0], eyes_px[:0]), *(message for _, message in sorted(timed, key=lambda pair: pair[0]))]
 
 
@@ -78,9 +72,7 @@ def test_settling_time_is_left_out():
     eyes_px = CENTRE.copy()
     eyes_px[:130] = 0
     rig = Rig(settle_s=0.4)
-    assert {(row["n_samples"], row["sd_deg"]) for row in rig.run(arriving(T_S, eyes_px, ONE_TARGET))} == {
-        (60, 0)
-    }
+    assert {(row["n_samples"], row["sd_deg"]) for row in rig.run(arriving(T_S, eyes_px, ONE_TARGET))} == {(60, 0)}
     assert (len(rig.news), rig.warnings) == (1, [])
 
 
@@ -137,10 +129,7 @@ def test_memory_is_bounded_when_a_target_never_ends_and_the_clock_steps_back():
 
 @pytest.mark.parametrize(("name", "offset_px"), [("Tobii_Spectrum_120Hz", 26.4), ("SMI_RED500_500Hz", 43.4)])
 def test_real_recordings(data, tmp_path, name, offset_px):
-    screen = "--screen-px", "1920x1080", "--screen-mm", "528x297", "--distance-mm", "650"
-    result = engine("process", data / "recordings/validation" / f"{name}.tsv", "--out", tmp_path, *screen)
+    result = engine("process", data / "recordings/validation" / f"{name}.tsv", "--out", tmp_path, *SCREEN_OPTIONS)
     assert "Validation on 9 targets" in result.stdout + result.stderr
-    left = [
-        row["offset_px"] for row in read_table(tmp_path, "validations").to_pylist() if row["eye"] == "left"
-    ]
+    left = [row["offset_px"] for row in read_table(tmp_path, "validations").to_pylist() if row["eye"] == "left"]
     assert (len(left), round(np.mean(left), 1)) == (9, offset_px)

@@ -4,9 +4,7 @@ from engine import graph_file, journal, session, study
 from engine.cli.export import Format
 from engine.cli.export import export as command
 from engine.importing import Importer
-from engine.screen import Screen
-
-SCREEN = Screen((1920, 1080), (528, 297), 650)
+from tests.helpers import SCREEN
 
 
 def _importer(out):

@@ -42,16 +42,12 @@ def source(tmp_path_factory, record):
     save(images / "enhanced.dcm", enhanced(PIXELS, DEPTHS_MM["enhanced"]))
     save(images / "cine.dcm", dicom(PIXELS, SOPClassUID=uid.UltrasoundMultiFrameImageStorage))
     for name in "xray", "normal":
-        xray = dicom(
-            PIXELS[0], SOPClassUID=uid.ComputedRadiographyImageStorage, ImagerPixelSpacing=[0.1, 0.2]
-        )
+        xray = dicom(PIXELS[0], SOPClassUID=uid.ComputedRadiographyImageStorage, ImagerPixelSpacing=[0.1, 0.2])
         xray.update({"SpecificCharacterSet": "ISO_IR 100", "PatientName": f"{NAME}^Zoë"})
         save(images / f"{name}.dcm", xray)
     cv2.imwrite(images / f"{NAME}.png", PIXELS[0])
     (base / "study/private").mkdir(parents=True)
-    (base / "study/private/pseudonyms.json").write_text(
-        f'{{"images": {{"../=photo": {{"path": "{NAME}.png"}}}}}}'
-    )
+    (base / "study/private/pseudonyms.json").write_text(f'{{"images": {{"../=photo": {{"path": "{NAME}.png"}}}}}}')
 
     messages, t_s = [], 0.0
     for image_id, slices in READ:
@@ -81,9 +77,7 @@ def entries(source, out, image_id=None):
         rows = [row for row in csv.DictReader(file) if image_id in (None, row["image_id"])]
     assert rows
     masks = [cv2.imread(source / "mask_png" / f"{row['reading_id']}.png", 0) > 0 for row in rows]
-    return [
-        (row, out / row["file"], int(row["slice"] or 0), mask) for row, mask in zip(rows, masks, strict=True)
-    ]
+    return [(row, out / row["file"], int(row["slice"] or 0), mask) for row, mask in zip(rows, masks, strict=True)]
 
 
 def test_png(source, exported):
@@ -114,9 +108,7 @@ def test_nifti_has_the_grid_that_itk_reads_from_the_series(source, exported):
         assert SimpleITK.GetArrayFromImage(volume).sum() == sum(m.sum() for _, f, _, m in found if f == file)
 
 
-@pytest.mark.parametrize(
-    ("image_id", "spacing"), [("xray", (0.2, 0.1)), ("../=photo", (1, 1)), ("cine", (1, 1))]
-)
+@pytest.mark.parametrize(("image_id", "spacing"), [("xray", (0.2, 0.1)), ("../=photo", (1, 1)), ("cine", (1, 1))])
 def test_nifti_without_a_place_keeps_the_pixel_grid(source, exported, image_id, spacing):
     for _, file, index, mask in entries(source, exported["nifti"], image_id):
         volume = SimpleITK.ReadImage(file)

@@ -73,9 +73,7 @@ def fenced(tmp_path_factory):
     return ImageFolder(base / "images")
 
 
-@given(
-    st.lists(st.sampled_from(["..", ".", "/", "\\", "in", "link/", "secret", ".png", "\0", "C:"]), max_size=6)
-)
+@given(st.lists(st.sampled_from(["..", ".", "/", "\\", "in", "link/", "secret", ".png", "\0", "C:"]), max_size=6))
 @example(["../secret"])
 @example(["in/../../secret.png"])
 @example(["link/secret"])
@@ -94,9 +92,7 @@ def test_pseudonyms_come_first_and_hide_file_names(tmp_path):
     assert folder.patient(NAME) == NAME
     paths = {"p1": f"{NAME}.dcm", "p2": f"{NAME}-broken.png", "p3": f"{NAME}-gone.png", "p4": "../secret.png"}
     file.parent.mkdir(parents=True)
-    file.write_text(
-        json.dumps({"key": "00", "images": {k: {"path": v, "patient": "q"} for k, v in paths.items()}})
-    )
+    file.write_text(json.dumps({"key": "00", "images": {k: {"path": v, "patient": "q"} for k, v in paths.items()}}))
     assert (folder.open("p1").size_px, folder.patient("p1"), folder.find("p4")) == ((6, 4), "q", None)
     for image_id in "p2", "p3":
         with pytest.raises(UserError, match=image_id) as raised:

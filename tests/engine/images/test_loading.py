@@ -69,9 +69,7 @@ def test_a_new_window_is_in_modality_units_and_stays_inverted(tmp_path):
     assert frame.display(Window(0, 510)).ravel()[[0, 745, 847, 1255, 4095]].tolist() == [255, 255, 204, 0, 0]
 
 
-@given(
-    st.sampled_from(["u1", "i1", "u2", "i2"]), st.integers(0, 2**32), st.floats(-4e4, 7e4), st.floats(0, 1e5)
-)
+@given(st.sampled_from(["u1", "i1", "u2", "i2"]), st.integers(0, 2**32), st.floats(-4e4, 7e4), st.floats(0, 1e5))
 def test_the_table_gives_what_arithmetic_does(kind, seed, center, width):
     stored = np.random.default_rng(seed).integers(0, 65_536, (37, 5)).astype(kind)
     for window in None, Window(center, width):
@@ -85,17 +83,13 @@ def test_transfer_syntaxes(kind):
     assert np.array_equal(open_image(SAMPLES / f"MR_small_{kind}.dcm").pixels(), plain)
 
 
-@pytest.mark.parametrize(
-    "name", ["rgb_jpeg_gdcm", "rgb_rle_16bit", "rgb_jpeg_dcmtk", "ybr_full_422_uncompressed"]
-)
+@pytest.mark.parametrize("name", ["rgb_jpeg_gdcm", "rgb_rle_16bit", "rgb_jpeg_dcmtk", "ybr_full_422_uncompressed"])
 def test_colour_comes_as_rgb(name):
     pixels = open_image(SAMPLES / f"SC_{name}.dcm").pixels().astype(int)
     assert np.abs(pixels[[5, 25, 45], 50] - 255 * np.eye(3)).max() < 8  # bars of red, green and blue
 
 
-@pytest.mark.parametrize(
-    ("name", "shape"), [("examples_palette", (350, 800, 3)), ("JPGExtended", (1024, 256))]
-)
+@pytest.mark.parametrize(("name", "shape"), [("examples_palette", (350, 800, 3)), ("JPGExtended", (1024, 256))])
 def test_palettes_and_12_bit_jpeg(name, shape):
     pixels = open_image(SAMPLES / f"{name}.dcm").pixels()
     assert (pixels.shape, pixels.min(), pixels.max()) == (shape, 0, 255)
