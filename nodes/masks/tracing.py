@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter1d, median_filter
+from scipy.ndimage import gaussian_filter1d, median_filter, percentile_filter
 
 from engine.arrays import Bools, Floats
 from engine.messages import Reading
@@ -20,8 +20,9 @@ Weights = NDArray[np.float32]
 ASSUMED_IMAGE_DEG = 30.0  # the image's longer side, where the input has no degrees
 STOP_DEG = 0.3  # gaze that moves farther than this, or than its own noise, starts a new stop
 SEARCH_STEP_DEG = 3.0  # a loop with steps this long scores half
-MAX_LOOP_STOPS = 300
-FIRST_SCORE, FURTHER_SCORE = 2.5, 4.0  # what a loop needs: a regular one of n stops scores about n
+MAX_LOOPS, MAX_LOOP_STOPS = 100, 300
+# What a loop must score; a regular one of n stops gets about n. Marks or the reader's label promise one.
+PROMISED_SCORE, FIRST_SCORE, FURTHER_SCORE = 0.1, 2.5, 4.0
 
 N_VERTICES = 64
 CUT_DEG = 0.12  # how far inside the border a trace runs, because the eye cuts corners
@@ -66,7 +67,7 @@ def _traces(reading: Reading, size_deg: Floats) -> Iterator[Points]:
         part = near & (trace == number)
         stops = _stops(rows["t_s"][part], points[part]) if len(reading.trail) else points[part]
         promised = number > 0 or reading.row.get("reader_label") == 1
-        yield from _loops(_without_strays(stops), 0.0 if promised else FIRST_SCORE)
+        yield from _loops(_without_strays(stops), PROMISED_SCORE if promised else FIRST_SCORE)
 
 
 def _stops(t_s: Floats, points: Points) -> Points:
@@ -76,7 +77,8 @@ def _stops(t_s: Floats, points: Points) -> Points:
     interval_s = np.median(np.diff(t_s))
     radius_deg = max(STOP_DEG, 0.8 * float(np.median(np.abs(np.diff(points)))))
     width = 2 * round(0.03 / interval_s) + 1
-    points = median_filter(_xy(points), (width, 1), mode="nearest") @ (1, 1j)
+    x, y = (median_filter(axis, width, mode="nearest") for axis in (points.real, points.imag))
+    points = x + 1j * y
     starts, total, n = [0], 0j, 0
     for i, point in enumerate(points.tolist()):
         if n and abs(point - total / n) > radius_deg:
@@ -96,7 +98,7 @@ def _without_strays(stops: Points) -> Points:
     if len(stops) < 5:
         return stops
     steps = np.abs(np.diff(stops))
-    usual = median_filter(steps, 11, mode="mirror").clip(0.5)
+    usual = percentile_filter(steps, 30, 11, mode="mirror").clip(0.5)  # low, because each glance adds two jumps
     keep = np.ones(len(stops), bool)
     for n in (1, 2, 3):
         away, bridge = np.minimum(steps[:-n], steps[n:]), np.abs(stops[n + 1 :] - stops[: -n - 1])
@@ -120,8 +122,10 @@ def _loops(stops: Points, least: float) -> Iterator[Points]:
     area = (swept[last] - swept[first] + (stops[last].conj() * stops[first]).imag) / 2
     cost = squares[last] - squares[first] + np.abs(stops[last] - stops[first]) ** 2
     score = 4 * np.pi * np.abs(area) / (cost + 1e-3) / (1 + cost / (last - first + 1) / SEARCH_STEP_DEG**2)
-    while score.max() > max(least, 0.1):
+    for _ in range(MAX_LOOPS):
         i, k = np.unravel_index(score.argmax(), score.shape)
+        if score[i, k] < least:
+            return
         j = last[i, k]
         loop = stops[i : j + 1]
         if abs(area[i, k]) > 1.3 * cv2.contourArea(cv2.convexHull(_xy(loop).astype(np.float32))):
@@ -163,7 +167,7 @@ def _snap(border: Points, slack_deg: float, image: NDArray[np.uint8], px_per_deg
     band_deg = min(3.5 * slack_deg, length_deg / 9)  # on a small lesion, stop short of the centre
     corner, cell_deg, gradient = _edges(image, px_per_deg, border, MAX_OFFSET_DEG + band_deg)
     steps = 2 * np.arange(-(n := int(MAX_OFFSET_DEG / cell_deg / 2)), n + 1)
-    offsets = (steps + 1j * steps[:, None]).ravel() * cell_deg
+    offsets: Points = (steps + 1j * steps[:, None]).ravel() * complex(cell_deg)
     offsets = offsets[np.abs(offsets) <= MAX_OFFSET_DEG]
     shifts = np.arange(-(n := int(band_deg / cell_deg) + 1), n + 1) * cell_deg
     normals = _normals(border)
@@ -172,7 +176,7 @@ def _snap(border: Points, slack_deg: float, image: NDArray[np.uint8], px_per_deg
         return np.rint(_xy(points) / cell_deg).astype(np.int64) @ (1, gradient.shape[1])
 
     # Axes: vertex, shift, and offset (first for a dark lesion, then again for a bright one).
-    cells = index(border[:, None] + normals[:, None] * shifts - corner)[..., None] + index(offsets)
+    cells = index(border[:, None] - corner + np.outer(normals, shifts))[..., None] + index(offsets)
     outwards = (gradient.take(cells) * normals.conj().astype(np.complex64)[:, None, None]).real
     edge = np.concatenate([outwards, -outwards], axis=2).clip(0)
     offsets = np.tile(offsets, 2)

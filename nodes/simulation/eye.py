@@ -25,12 +25,11 @@ class Eye:
 
     def __init__(self, screen: Screen, rate_hz: float, flaws: Flaws, rng: np.random.Generator) -> None:
         self.screen, self.rate_hz, self.flaws, self._rng = screen, rate_hz, flaws, rng
+        [self._noise] = rng.spawn(1)  # apart, so that when `record` is called changes no movement
         self.t_s = 0.0
         self.at_px = np.divide(screen.size_px, 2)
         self._n_recorded = 0
-        self._plan: list[
-            tuple[float, ...]
-        ] = []  # start, duration, from x, y, to x, y, is a saccade, is a blink
+        self._plan: list[tuple[float, ...]] = []  # start, duration, from x, y, to x, y, is a saccade, is a blink
         self._drift_hz, self._drift_phase = rng.uniform(0.1, 1.0, (2, 4)), rng.random((2, 4))
 
     def distance_deg(self, to_px: ArrayLike) -> float:
@@ -64,7 +63,7 @@ class Eye:
 
         waves = np.sin(2 * np.pi * (t_s[:, None, None] * self._drift_hz + self._drift_phase))
         shared_deg = self.flaws.drift_deg * waves.sum(axis=2) / math.sqrt(2) + self.flaws.offset_deg
-        error_deg = shared_deg[:, None] + self._rng.normal(0, self.flaws.noise_deg, (len(t_s), 2, 2))
+        error_deg = shared_deg[:, None] + self._noise.normal(0, self.flaws.noise_deg, (len(t_s), 2, 2))
         eyes_px = true_px[:, None] + error_deg * self.screen.px_per_deg
         eyes_px[step[:, 7] > 0] = np.nan
         return Gaze(t_s, eyes_px)

@@ -1,7 +1,7 @@
 """Generated images that resemble a chest X-ray or a brain MRI slice. They show no real person."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from engine.arrays import Bools
 
 SIDE_PX = 384
-Field = NDArray[np.float32]
+Field = NDArray[Any]  # float32, for speed
 
 # Image coordinates from -1 to 1, as a row and a column, so that most arithmetic stays one-dimensional.
 _X = np.linspace(-1, 1, SIDE_PX, dtype=np.float32)[None, :]
@@ -43,25 +43,22 @@ def write_dicom(path: Path, pixels: NDArray[np.uint8]) -> None:
     def new_uid(role: str) -> uid.UID:
         return uid.generate_uid(entropy_srcs=[path.stem, role, pixels[::16, ::16].tobytes().hex()])
 
+    tags: dict[Any, Any] = {
+        "SOPClassUID": uid.SecondaryCaptureImageStorage,
+        **{f"{role}UID": new_uid(role) for role in ("SOPInstance", "SeriesInstance", "StudyInstance")},
+        **dict.fromkeys(("PatientName", "PatientID", "StudyDescription", "SeriesDescription"), "SIMULATED"),
+        **dict.fromkeys(("PatientBirthDate", "PatientSex", "PatientOrientation", "Laterality"), ""),
+        **dict.fromkeys(("StudyDate", "StudyTime", "StudyID", "AccessionNumber"), ""),
+        "ReferringPhysicianName": "",
+        "SeriesNumber": 1,
+        "InstanceNumber": 1,
+        "Modality": "OT",
+        "ConversionType": "SYN",
+        "ImageType": ["DERIVED", "SECONDARY", "SIMULATED"],
+        "BurnedInAnnotation": "NO",
+    }
     image = Dataset()
-    image.update(
-        {
-            "SOPClassUID": uid.SecondaryCaptureImageStorage,
-            **{f"{role}UID": new_uid(role) for role in ("SOPInstance", "SeriesInstance", "StudyInstance")},
-            **dict.fromkeys(
-                ("PatientName", "PatientID", "StudyDescription", "SeriesDescription"), "SIMULATED"
-            ),
-            **dict.fromkeys(("PatientBirthDate", "PatientSex", "PatientOrientation", "Laterality"), ""),
-            **dict.fromkeys(("StudyDate", "StudyTime", "StudyID", "AccessionNumber"), ""),
-            "ReferringPhysicianName": "",
-            "SeriesNumber": 1,
-            "InstanceNumber": 1,
-            "Modality": "OT",
-            "ConversionType": "SYN",
-            "ImageType": ["DERIVED", "SECONDARY", "SIMULATED"],
-            "BurnedInAnnotation": "NO",
-        }
-    )
+    image.update(tags)
     image.set_pixel_data(pixels, "MONOCHROME2", 8, generate_instance_uid=False)
     image.save_as(path, enforce_file_format=True)
 
@@ -72,9 +69,7 @@ def _chest(x: Field, y: Field, rng: np.random.Generator) -> tuple[Field, Bools]:
     body = np.maximum(body, _ellipse(x, y + 1, 0.27, 0.6, 5))
     heart = _ellipse(x - 0.13, y - 0.33, rng.uniform(0.28, 0.36), 0.36, 6)
     diaphragm = _step(y - 0.52 - 0.05 * x - 1.1 * (side - 0.38) ** 2, 18)
-    lungs = (
-        _ellipse(side - 0.33, y - 0.3, 0.47, 1.08, 7) * _step(side - 0.12, 14) * (1 - heart) * (1 - diaphragm)
-    )
+    lungs = _ellipse(side - 0.33, y - 0.3, 0.47, 1.08, 7) * _step(side - 0.12, 14) * (1 - heart) * (1 - diaphragm)
     ribs = np.sin(33 * (y + 0.5 * side - 1.05 * side**2) + rng.uniform(0, 6)).clip(0, 0.7)
     clavicles = _ellipse(side - 0.42, y + 0.52 + 0.28 * side, 0.36, 0.03, 1)
     spine = _step(0.075 - side, 25) * (0.8 + 0.2 * np.abs(np.sin(28 * y)) ** 0.5)

@@ -44,10 +44,8 @@ def simulate(
         if images is not None:
             images.mkdir(parents=True, exist_ok=True)
             write_dicom(images / f"{image_id}.dcm", image.pixels)
-        n_fixations = max(1, round(reading_s * rng.uniform(0.8, 1.2) / 0.33))  # with its saccade and blinks
-        x, y, duration_s = search(
-            image.lesion, rng, n_fixations=n_fixations, preset=preset, tissue=image.tissue
-        )
+        n_fixations = max(1, round(reading_s * rng.uniform(0.8, 1.2) / 0.31))  # with its saccade and blinks
+        x, y, duration_s = search(image.lesion, rng, n_fixations=n_fixations, preset=preset, tissue=image.tissue)
         height, width = image.pixels.shape
         look = Look(image_id, x, y, duration_s, None, READER_ID, (width, height), int(abnormal))
         yield from _read(eye, look, keep_apart=False)

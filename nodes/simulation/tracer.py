@@ -85,7 +85,7 @@ def _stops(border_px: Floats, tracer: Tracer, px_per_deg: float, rng: np.random.
     laps = rng.uniform(*tracer.laps)
     steps = rng.lognormal(0, 0.25, round(laps * max(length_deg / tracer.step_deg, 6)))
     lap = rng.random() + rng.choice([-1, 1]) * laps * np.append(0, steps).cumsum() / steps.sum()
-    stops_px = border_px[(lap * len(border_px)).astype(int) % len(border_px)]
+    stops_px: Floats = border_px[(lap * len(border_px)).astype(int) % len(border_px)]
     return stops_px + rng.normal(0, tracer.scatter_deg * px_per_deg, stops_px.shape)
 
 
