@@ -106,9 +106,7 @@ def against_boxes(folder):
     for name, *corners in list(csv.reader((folder / "boxes.csv").read_text().splitlines()))[1:]:
         left, top, right, bottom = map(int, corners)
         boxes[name][top:bottom, left:right] = True
-    return (
-        (boxes[name], from_gaze(gaze, (1024, 1024))) for name, gaze in viewings(folder, "s") if name in boxes
-    )
+    return ((boxes[name], from_gaze(gaze, (1024, 1024))) for name, gaze in viewings(folder, "s") if name in boxes)
 
 
 def report(title, cases):

@@ -10,7 +10,8 @@ from sklearn.model_selection import GroupKFold
 
 from engine.arrays import Bools, Records
 from engine.errors import UserError
-from engine.images import ImageFolder
+from engine.images import ImageFolder, open_image
+from engine.images.folder import EXTENSIONS
 from engine.images.image import Pixels
 from engine.messages import FIXATION
 from engine.study import read_table
@@ -85,22 +86,9 @@ def read_examples(study: Path, images: Path, masks: Path, notify: Callable[[str]
     pictures, experts = ImageFolder(images, study), ImageFolder(masks)
     examples: list[Example] = []
     for image_id, slice, fixations in _viewings(study):
-        # Also under the image's file name, which a pseudonym hides, and with another extension than it has.
-        if (path := pictures.find(image_id)) is None:
-            names = [image_id]
-        else:
-            names = [image_id, path.name, path.stem if path.suffix[1:].isalpha() else path.name]
-        if (name := next(filter(experts.find, names), None)) is None:
-            continue
-        image, outline = pictures.open(image_id), experts.open(name)
-        if (outline.size_px, outline.n_slices) != (image.size_px, image.n_slices):
-            theirs, ours = ("{}x{}x{}".format(*i.size_px, i.n_slices) for i in (outline, image))
-            raise UserError(
-                f"The expert mask of '{image_id}' is {theirs} (width x height x slices), "
-                f"but the image is {ours}. Save the mask at the image's size."
-            )
-        if (expert := lesion_of(outline.pixels(slice))).any():
-            examples.append(Example.of(image_id, fixations, image.pixels(slice), expert))
+        expert = expert_mask(pictures, experts, image_id, slice)
+        if expert is not None and expert.any():
+            examples.append(Example.of(image_id, fixations, pictures.open(image_id).pixels(slice), expert))
         if len(examples) == MAX_READINGS:
             notify(f"Using the first {MAX_READINGS} readings with an expert mask; more would add nothing.")
             break
@@ -110,6 +98,27 @@ def read_examples(study: Path, images: Path, masks: Path, notify: Callable[[str]
             f"{study}; at least {FOLDS} are needed. Name each mask as its image, such as ID.png."
         )
     return examples
+
+
+def expert_mask(pictures: ImageFolder, experts: ImageFolder, image_id: str, slice: int | None) -> Bools | None:
+    """The mask that is named as the id or, since a pseudonym hides it, as the image's file. None if there is none."""
+    names = [image_id]
+    if path := pictures.find(image_id):
+        names.append(path.relative_to(pictures.root).as_posix())
+    names += [name.rpartition(".")[0] for name in names if name.lower().endswith(EXTENSIONS)]
+    if (name := next(filter(experts.find, names), None)) is None:
+        return None
+    image, outline = pictures.open(image_id), open_image(experts.path(name), f"{image_id} (expert mask)")
+    if (outline.size_px, outline.n_slices) != (image.size_px, image.n_slices):
+        theirs, ours = ("{}x{}x{}".format(*i.size_px, i.n_slices) for i in (outline, image))
+        raise UserError(
+            f"The expert mask of '{image_id}' is {theirs} (width x height x slices), but the image is {ours}. "
+            "Save the mask at the image's size."
+        )
+    pixels = outline.pixels(slice)
+    if np.mean(pixels[1:] != pixels[:-1]) > 0.25:
+        raise UserError(f"The expert mask of '{image_id}' is a picture, not a white shape on black. Check the folder.")
+    return lesion_of(pixels)
 
 
 def lesion_of(expert: Pixels) -> Bools:

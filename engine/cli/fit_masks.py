@@ -26,9 +26,7 @@ def masks(
 
     require(study)
     if (folder := images_folder(study, images)) is None:
-        raise UserError(
-            f"The study {study} does not know where its images are. Give the folder with --images."
-        )
+        raise UserError(f"The study {study} does not know where its images are. Give the folder with --images.")
     examples = fitting.read_examples(study, folder, masks, typer.echo)
     default, fitted = fitting.cross_validate(examples)
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -46,9 +46,7 @@ class Mask(Node):
         if run.images is not None:
             from nodes.masks.writer import Writer
 
-            self._writer = Writer(
-                run, run.images, self.method, msgspec.convert(run.gathered, MaskModel | None)
-            )
+            self._writer = Writer(run, run.images, self.method, msgspec.convert(run.gathered, MaskModel | None))
 
     def process(self, message: Fixations | Reading) -> Iterator[Row]:
         if self._writer is None:

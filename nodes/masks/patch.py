@@ -65,9 +65,7 @@ class Patch:
 
 def signed_distance(inside: Bools) -> Map:
     """Cells to the border of a region: negative inside it."""
-    to_inside, to_outside = (
-        cv2.distanceTransform(m.view(np.uint8), cv2.DIST_L2, 5) for m in (~inside, inside)
-    )
+    to_inside, to_outside = (cv2.distanceTransform(m.view(np.uint8), cv2.DIST_L2, 5) for m in (~inside, inside))
     return np.asarray(to_inside - to_outside, np.float32).clip(-2 * SIDE, 2 * SIDE)
 
 

@@ -16,13 +16,11 @@ from engine.images.image import Pixels, discreetly
 from engine.messages import FIXATION, Reading
 from engine.node import Run
 from engine.study import write_whole
+from nodes.masks import png
 from nodes.masks.hull import hull_mask
 from nodes.masks.model import MaskModel
 from nodes.masks.natural import natural_mask
 from nodes.masks.tracing import trace_mask
-
-# A third faster than the default, which also looks for patterns that a mask does not have.
-_PNG = [cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE]
 
 
 class Writer:
@@ -60,14 +58,14 @@ class Writer:
             return outcome
 
         name, size_px = row["image_id"], (row["width_px"], row["height_px"])
+        image: Pixels | None = None
         try:
             image = self._pixels(name, row["slice"])
         except UserError as error:
             if None in size_px:
                 return report("no_image", f"{error} It gets no mask.")
-            image = None
             report("no_image", f"{error} Its mask rests on the gaze alone.")
-        else:
+        if image is not None:
             height, width = image.shape[:2]
             if None not in size_px and size_px != (width, height):
                 return report(
@@ -81,15 +79,13 @@ class Writer:
         area_px = int(np.count_nonzero(mask))
         if not area_px and row["reader_label"] != 0:  # an empty file would claim that the image is normal
             missing = "trace" if outcome["method"] == "tracing" else "gaze"
-            return report(
-                f"no_{missing}", f"Image '{name}' has a reading with no {missing}, so with no mask."
-            )
+            return report(f"no_{missing}", f"Image '{name}' has a reading with no {missing}, so with no mask.")
         try:
-            _save(mask, self._run.study / row["mask_path"])
+            path = self._run.study / row["mask_path"]
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(path, png.encode(mask))
         except OSError as error:
-            return report(
-                "not_written", f"Masks cannot be written ({error.strerror}). Check the study's disk."
-            )
+            return report("not_written", f"Masks cannot be written ({error.strerror}). Check the study's disk.")
         return outcome | {"mask_path": row["mask_path"], "area_px": area_px}
 
     def _draw(self, reading: Reading, size_px: tuple[int, int], image: Pixels | None) -> tuple[str, Bools]:
@@ -115,11 +111,3 @@ class Writer:
 def _open(path: Path, name: str, version: object) -> tuple[Image, dict[int | None, Pixels]]:
     """An image, and room for its decoded slices. `version` keeps a replaced file out of the cache."""
     return open_image(path, name), {}
-
-
-def _save(mask: Bools, path: Path) -> None:
-    """Overwrites `mask`, which saves a copy of a large image."""
-    pixels = mask.view(np.uint8)
-    pixels *= 255
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, cv2.imencode(".png", pixels, _PNG)[1].tobytes())

@@ -6,8 +6,9 @@ from PIL import Image
 
 from bench.masks import against_masks, kvasir
 from engine.errors import UserError
+from engine.images import ImageFolder
 from engine.study import read_table
-from models.masks import dice, lesion_of, read_examples
+from models.masks import dice, expert_mask, lesion_of, read_examples
 from tests.helpers import engine
 from tests.lesions import covering, disc, picture
 
@@ -64,9 +65,21 @@ def test_expert_masks_that_cannot_be_used_are_explained(folder, tmp_path):
     Image.new("L", (32, 24)).save(experts / "case2.png")
     with pytest.raises(UserError, match=r"case2.*32x24"):
         read()
+    Image.fromarray(picture(LESIONS["case2.jpg"])).save(experts / "case2.png")
+    with pytest.raises(UserError, match=r"case2.*is a picture"):
+        read()
     (experts / "case2.png").unlink()
     with pytest.raises(UserError, match="for 4 of the images"):
         read()
+
+
+def test_the_mask_of_a_namesake_in_another_folder_is_not_taken(tmp_path):
+    for path in "images/1/a.jpg", "images/2/a.jpg", "experts/2/a.png":
+        (tmp_path / path).parent.mkdir(parents=True)
+        Image.new("L", (8, 8), 255).save(tmp_path / path)
+    folders = ImageFolder(tmp_path / "images"), ImageFolder(tmp_path / "experts")
+    assert expert_mask(*folders, "1/a.jpg", None) is None
+    assert expert_mask(*folders, "2/a.jpg", None).all()
 
 
 @pytest.mark.parametrize(
