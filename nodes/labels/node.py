@@ -82,7 +82,7 @@ class Label(Node):
         key = kind_of(row["origin"]), row["reader_id"]
         own = self._own.get(key) or Baseline(*key)
         baseline = max(own, self._fitted.get(key, own), self._typical.get(key[0], own), key=lambda each: each.n)
-        values = cues.measure(reading.fixations, baseline.midline_x)
+        values = cues.measure(reading.fixations, own.midline_x)  # so the cues do not depend on the model
         found: dict[str, Any] = dict(zip(cues.COLUMNS, values, strict=False))
         row = row | found
         if not row["flags"]:

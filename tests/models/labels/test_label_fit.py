@@ -7,6 +7,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from sklearn.naive_bayes import GaussianNB
 
+from engine import graph_file
 from engine.errors import UserError
 from engine.files.labels import read_labels
 from engine.importing import Importer
@@ -34,9 +35,9 @@ def write_table(path, image_ids):
     return path
 
 
-def process(source, study, model=None):
+def process(source, study, model=None, graph=None):
     create(study)
-    importer = Importer(study, None, None, "s", {"label": model} if model else {}, print, lambda share: None)
+    importer = Importer(study, graph, None, "s", {"label": model} if model else {}, print, lambda share: None)
     for path in importer.sessions_of(source) if source.is_dir() else [source]:
         importer.add(path)
     return read_table(study)
@@ -129,6 +130,19 @@ def test_unusable_labels_are_refused(study, tmp_path, labels, gaze_ws, message):
     with pytest.raises(UserError, match=message):
         fit_study(study, labels, tmp_path / "model.json", gaze_ws=gaze_ws)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_model_has_the_studys_feature_settings(tmp_path):
+    graph, study, model = graph_file.default(), tmp_path / "study", tmp_path / "model.json"
+    graph.nodes["dwell"].settings["preset"] = "mets"
+    process(write_table(tmp_path / "first.csv", list(LABELS)[:6]), study, graph=graph)
+    fit_study(study, None, model)
+    second = write_table(tmp_path / "second.csv", list(LABELS)[6:8])
+    with pytest.raises(UserError, match="other feature settings"):
+        process(second, study, model)
+    process(second, study)
+    with pytest.raises(UserError, match="different feature settings"):
+        fit_study(study, None, model)
 
 
 def test_an_empty_study_is_refused(tmp_path):
