@@ -47,7 +47,7 @@ class Publish(Node):
 
     def process(self, message: Gaze | Fixations | Reading | Row) -> tuple[()]:
         if isinstance(message, Gaze):
-            self._send(b"gaze", _gaze(message))
+            self._send(b"gaze", mean_gaze(message))
         elif isinstance(message, Fixations):
             keys = {"reading_id": message.reading_id, "image_id": message.image_id, "slice": message.slice}
             for values in message.rows.tolist():
@@ -76,7 +76,7 @@ class Publish(Node):
         self._socket.send(data)
 
 
-def _gaze(gaze: Gaze) -> dict[str, list[float]]:
+def mean_gaze(gaze: Gaze) -> dict[str, list[float]]:
     """The mean of the valid eyes. In plain Python, which for the usual single sample beats numpy."""
     xs, ys = [], []
     for eyes in gaze.eyes_px.tolist():

@@ -1,20 +1,24 @@
 """Notices that the calibration has slipped: from validation targets, and between them from the gaze itself."""
 
+import contextlib
 import math
 from collections import deque
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from engine.messages import Reading
+from engine import events
+from engine.messages import Event, Reading
 
 WINDOW = 10  # readings
 MIN_STANDARD_ERRORS = 5.0
 
 
 class Drift:
-    def __init__(self, limit_deg: float) -> None:
-        self._limit_deg = limit_deg
+    def __init__(self, limit_deg: float, px_per_deg: float) -> None:
+        self._limit_deg, self._px_per_deg = limit_deg, px_per_deg
+        self._correction = events.Drift(0, 0)
         self._round: list[dict[str, Any]] = []
         self._reader_id: str | None = None
         self._first: list[tuple[float, float]] = []
@@ -24,6 +28,11 @@ class Drift:
         """A row of the `validations` table. A measurement replaces whatever the gaze suggested."""
         self._round = [old for old in self._round if old["validation"] == row["validation"]] + [row]
         self._forget()
+
+    def add_event(self, message: Event) -> None:
+        with contextlib.suppress(msgspec.DecodeError):  # the readings node reports it
+            if isinstance(event := events.parse(message.text), events.Drift | events.ViewerOn):
+                self._correction = event if isinstance(event, events.Drift) else events.Drift(0, 0)
 
     def add_reading(self, reading: Reading) -> None:
         """Where the gaze balanced, in degrees from the image's centre. That hardly changes from image to image."""
@@ -40,9 +49,9 @@ class Drift:
             (self._first if len(self._first) < WINDOW else self._latest).append((x_deg, y_deg))
 
     def alarm(self) -> str | None:
-        offsets_deg = [row["offset_deg"] for row in self._round if row["offset_deg"] is not None]
+        offsets_deg = [self._offset_deg(row) for row in self._round if row["offset_deg"] is not None]
         if offsets_deg and (mean_deg := sum(offsets_deg) / len(offsets_deg)) > self._limit_deg:
-            return f"Drift: gaze was {mean_deg:.1f}° off at the last check. Calibrate the tracker again."
+            return f"Drift: gaze was {mean_deg:.1f}° off at the last check. Correct it, or calibrate again."
         if len(self._latest) == WINDOW:
             shift_deg = np.mean(self._latest, axis=0) - np.mean(self._first, axis=0)
             error_deg = np.hypot(np.std(self._latest, axis=0), np.std(self._first, axis=0)) / math.sqrt(WINDOW - 1)
@@ -50,6 +59,12 @@ class Drift:
                 moved = f"gaze has moved by {math.hypot(*shift_deg):.1f}° over the last {WINDOW} readings"
                 return f"Possible drift: {moved}. Check it on a validation target."
         return None
+
+    def _offset_deg(self, row: dict[str, Any]) -> float:
+        """What the viewer's correction leaves of a target's offset."""
+        x_px, y_px = self._correction.x_px, self._correction.y_px
+        left_px = math.hypot(row["offset_x_px"] - x_px, row["offset_y_px"] - y_px)
+        return left_px / self._px_per_deg if x_px or y_px else float(row["offset_deg"])
 
     def _forget(self) -> None:
         self._first.clear()

@@ -25,7 +25,7 @@ from engine.live.protocol import LAUNCHER, Beat, Crashed, Data, End, Go, Gone, P
 from engine.live.signals import on_stop
 from engine.live.terminal import Terminal
 from engine.live.watch import Watch
-from engine.messages import Reading, Row, Status, Stream
+from engine.messages import Event, Reading, Row, Status, Stream
 from engine.node import Source
 from engine.replay import warn
 
@@ -203,7 +203,7 @@ def _links(graph: Graph) -> list[Link]:
     """The graph's links, with the launcher taking what the terminal shows. The last link is its `Status`."""
     [store], [entry] = graph.using("store"), graph.using("journal")
     shown = {(sender, path_of(Reading)) for sender, kind in graph.links(store) if kind is Reading}
-    shown.add((graph.nodes[entry].inputs[0], path_of(Stream)))
+    shown |= {(graph.nodes[entry].inputs[0], path_of(Stream)), (entry, path_of(Event))}
     shown |= {(name, path_of(Row)) for name in graph.using("validation")}
     takers = {(link.sender, link.kind): link.takers for link in links_between(graph, graph.nodes)}
     takers |= {key: (*takers.get(key, ()), LAUNCHER) for key in shown}

@@ -8,7 +8,7 @@ from pathlib import Path
 from engine.graph import Graph
 from engine.live.drift import Drift
 from engine.live.protocol import Beat
-from engine.messages import Health, Reading, Row, Status, Stream
+from engine.messages import Event, Health, Reading, Row, Status, Stream
 
 LAG_S = 1.0
 MONITOR_LAG_S = 10.0  # no result waits for it, and a large image takes it seconds to decode
@@ -24,7 +24,7 @@ class Watch:
         self._stream: Stream | None = None
         self._monitors = set(graph.using("monitor"))
         limits_deg = [graph.nodes[name].settings["max_offset_deg"] for name in graph.using("validation")]
-        self._drift = Drift(min(limits_deg, default=1.0))
+        self._drift = Drift(min(limits_deg, default=1.0), graph.screen.px_per_deg if graph.screen else 1.0)
         self._study = study
         self._beats: dict[str, tuple[float, Beat]] = {}
         self._valid_s = 0.0
@@ -34,9 +34,11 @@ class Watch:
         for process in self.running.values():
             self.beat(Beat(None, 0.0, process))
 
-    def hear(self, message: Stream | Reading | Row) -> None:
+    def hear(self, message: Stream | Event | Reading | Row) -> None:
         if isinstance(message, Stream):
             self._stream = message
+        elif isinstance(message, Event):
+            self._drift.add_event(message)
         elif isinstance(message, Reading):
             self._drift.add_reading(message)
         elif message.topic == "validation":

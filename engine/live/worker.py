@@ -84,6 +84,7 @@ class Worker:
         for process in needed - {self._plan.process}:
             self._outboxes[process] = protocol.outbox(self._context, go.addresses[process])
         self._flow.begin_timing()
+        self._turn_taken_s = time.monotonic()  # waiting for the others to start is no lag
         threading.Thread(target=self._beat, daemon=True).start()
         for name, node in list(self._flow.nodes.items()):
             if isinstance(node, Source):

@@ -1,0 +1,1 @@
+"""The live monitor: one web page for the study lead."""

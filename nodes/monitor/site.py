@@ -1,0 +1,122 @@
+"""What the monitor answers to each request. These methods run in the server's threads."""
+
+import functools
+import secrets
+import statistics
+import threading
+import time
+from importlib import resources
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from engine import study
+from engine.errors import UserError
+from engine.live.blinding import Blinding
+from engine.messages import Status
+from engine.node import Run
+from nodes.monitor.history import History
+from nodes.monitor.scene import Scene
+from nodes.monitor.server import Query, Reply, Routes
+
+if TYPE_CHECKING:
+    from engine.previews import Previews
+
+FRAME_S = 0.05
+FAREWELL_S = 0.4
+IMAGE_PX = 1280
+SCRIPTS = "shared.js", "stage.js", "readings.js", "status.js", "main.js"
+
+
+class Site:
+    def __init__(self, run: Run, scene: Scene, history: History, pixels: bool) -> None:
+        self.status = Status(None, [], {}, [])
+        self.routes: Routes = {
+            "GET /": self._page,
+            "GET /state": self._state,
+            "GET /readings": lambda query: _json(history.page(int(query["last"]), self._is_blind(query))),
+            "GET /replay": lambda query: _json(history.replay(int(query["number"]))),
+            "GET /image": self._image,
+            "GET /mask": self._mask,
+            "POST /reveal": self._reveal,
+        }
+        self._run, self._scene, self._history, self._pixels = run, scene, history, pixels
+        self._blinding = Blinding(run.study, run.session_id, run.origin)
+        self._ended, self._asked_s = False, -FAREWELL_S
+        self._decoding = threading.Lock()  # one image at a time, however many browsers ask
+        self._preview = functools.lru_cache(16)(self._make_preview)
+
+    def end(self) -> None:
+        """Give a page that is open the time to fetch the last reading, and to learn that nothing went wrong."""
+        self._ended = True
+        if time.monotonic() < self._asked_s + FAREWELL_S:
+            time.sleep(FAREWELL_S)
+
+    def _page(self, query: Query) -> Reply:
+        """All in one, so that no further file needs the token."""
+
+        def read(name: str) -> str:
+            return (resources.files(__package__) / "page" / name).read_text("utf-8")
+
+        nonce = secrets.token_hex(16)
+        page = read("index.html").replace("<style></style>", f'<style nonce="{nonce}">{read("style.css")}</style>')
+        script = "\n".join(map(read, SCRIPTS))
+        page = page.replace("<script></script>", f'<script type="module" nonce="{nonce}">{script}</script>')
+        allow = f"script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; connect-src 'self'; img-src data:"
+        return Reply(page.encode(), "text/html; charset=utf-8", allow=allow)
+
+    def _state(self, query: Query) -> Reply:
+        time.sleep(FRAME_S)  # paces the page, whose own timers stop while its tab is hidden
+        self._asked_s, status = time.monotonic(), self.status
+        offsets_deg = [row["offset_deg"] for row in self._history.targets if row["offset_deg"] is not None]
+        return _json(
+            {
+                **{"session_id": self._run.session_id, "origin": self._run.origin, "ended": self._ended},
+                **{"blind": self._is_blind(query), "session_blind": self._blinding.holds()},
+                **{"version": self._history.version, "n_readings": len(self._history)},
+                "scene": self._scene.snapshot(),
+                "nodes": {name: spec.process for name, spec in self._run.graph.nodes.items()},
+                "health": [msgspec.structs.asdict(health) for health in status.health],
+                "stream": status.stream and msgspec.structs.asdict(status.stream),
+                "accuracy_deg": statistics.fmean(offsets_deg) if offsets_deg else None,
+                **{"alarms": status.alarms, "warnings": status.warnings},
+            }
+        )
+
+    def _image(self, query: Query) -> Reply:
+        if not self._pixels:
+            raise UserError("Images are turned off in the monitor's settings.")
+        image_id, number = query["id"], int(query["slice"]) if "slice" in query else None
+        size_px = self._scene.sizes_px[image_id]  # so only what the reader was shown can be asked for
+        with self._decoding:
+            return Reply(self._preview(image_id, number, size_px), "image/jpeg")
+
+    def _make_preview(self, image_id: str, number: int | None, size_px: tuple[int, int]) -> bytes:
+        return self._previews.jpeg(image_id, number, size_px, IMAGE_PX)
+
+    @functools.cached_property
+    def _previews(self) -> "Previews":
+        from engine.previews import Previews
+
+        if (folder := self._run.images or study.images_folder(self._run.study)) is None:
+            raise UserError("To see the images here, start the engine with --images DIR.")
+        return Previews(folder, self._run.study)
+
+    def _mask(self, query: Query) -> Reply:
+        if self._is_blind(query) or not (path := self._history.mask_path(int(query["number"]))):
+            raise UserError("There is no mask to show.")
+        try:
+            return Reply((self._run.study / path).read_bytes(), "image/png")
+        except OSError as error:
+            raise UserError(f"The mask cannot be read ({error.strerror}).") from error
+
+    def _reveal(self, query: Query) -> Reply:
+        self._blinding.lift()
+        return _json(None)
+
+    def _is_blind(self, query: Query) -> bool:
+        return self._blinding.holds() and query.get("reveal") != "1"
+
+
+def _json(content: object) -> Reply:
+    return Reply(msgspec.json.encode(content), "application/json")  # NaN becomes null
