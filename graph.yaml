@@ -36,6 +36,7 @@ nodes:
     min_valid_share: 0.7
   label:
     # model: labels.json    # from `engine fit labels`; without one, no labels are needed
+  corrections:              # marks the readings that a reader went back to correct
 
   mask:
     process: masks
@@ -43,9 +44,14 @@ nodes:
     # model: masks.json     # from `engine fit masks`
   store:
     process: store
-    inputs: [label, mask, validation]
+    inputs: [label, corrections, mask, validation]
 
   publish:
     process: capture        # beside the source, so that raw gaze leaves first
-    inputs: [source, readings, label, mask, validation]
+    inputs: [source, readings, label, corrections, mask, validation]
     address: tcp://127.0.0.1:*    # * takes a free port, and prints it
+
+  monitor:                  # a web page for the study lead; its address is printed at the start
+    process: monitor
+    inputs: [journal, readings, label, mask, validation]
+    # port: 8050            # default: a free one. A fixed port suits an SSH tunnel

@@ -10,6 +10,7 @@ Id = Annotated[str, msgspec.Meta(min_length=1, max_length=512)]
 Side = Annotated[float, msgspec.Meta(gt=0, le=1e7)]
 ImageSide = Annotated[int, msgspec.Meta(gt=0, le=32_768)]
 Slice = Annotated[int, msgspec.Meta(ge=0, le=1_000_000)]
+Offset = Annotated[float, msgspec.Meta(ge=-20_000, le=20_000)]
 Rect = tuple[float, float, Side, Side]  # left, top, width, height in screen pixels
 Affine = tuple[float, float, float, float, float, float]  # image px = a·x + b·y + c, d·x + e·y + f
 
@@ -24,6 +25,7 @@ class ImageOn(ViewerEvent, tag="image_on"):
     rect_px: Rect
     reader_id: Id | None = None
     slice: Slice | None = None
+    continues: bool | None = None  # takes over the gaze of the reader's last look at it, and supersedes that
 
     @property
     def to_image(self) -> Affine:
@@ -43,6 +45,7 @@ class View(ViewerEvent, tag="view"):
 class ImageOff(ViewerEvent, tag="image_off"):
     label: Literal[0, 1] | None = None
     positive_slices: list[Slice] | None = None
+    interrupted: bool | None = None  # the image was taken away before the reader had finished
 
 
 class TraceOn(ViewerEvent, tag="trace_on"):
@@ -51,6 +54,10 @@ class TraceOn(ViewerEvent, tag="trace_on"):
 
 class TraceOff(ViewerEvent, tag="trace_off"):
     pass
+
+
+class TraceRejected(ViewerEvent, tag="trace_rejected"):
+    """The reading's last trace that still stands is left out of it, with its gaze."""
 
 
 class Pause(ViewerEvent, tag="pause"):
@@ -69,10 +76,24 @@ class TargetOn(ViewerEvent, tag="target_on"):
 
 
 class TargetOff(ViewerEvent, tag="target_off"):
-    pass
+    last: bool | None = None  # ends the round of targets, however soon the next one comes
 
 
-_DECODER = msgspec.json.Decoder(ImageOn | View | ImageOff | TraceOn | TraceOff | Pause | Resume | TargetOn | TargetOff)
+class Drift(ViewerEvent, tag="drift"):
+    """The tracker's error, which is subtracted from gaze from now on. It replaces any earlier one."""
+
+    x_px: Offset
+    y_px: Offset
+
+
+class ViewerOn(ViewerEvent, tag="viewer_on"):
+    """A viewer starts afresh: a reading that is still open was interrupted, and no drift is corrected."""
+
+
+_DECODER = msgspec.json.Decoder(
+    (ImageOn | View | ImageOff | TraceOn | TraceOff | TraceRejected | Pause | Resume)
+    | (TargetOn | TargetOff | Drift | ViewerOn)
+)
 
 
 def parse(text: str) -> ViewerEvent:

@@ -3,6 +3,7 @@
 BUILT_IN = {
     "lsl": "nodes.sources.lsl:Lsl",
     "tobii": "nodes.sources.tobii:Tobii",
+    "mouse": "nodes.sources.mouse:Mouse",
     "simulated": "nodes.sources.simulated:Simulated",
     "replay": "nodes.sources.replay:Replay",
     "journal": "nodes.journal:Journal",
@@ -16,8 +17,11 @@ BUILT_IN = {
     "features": "nodes.features:Features",
     "quality": "nodes.quality:Quality",
     "label": "nodes.labels.node:Label",
+    "corrections": "nodes.corrections:Corrections",
     "mask": "nodes.masks.node:Mask",
     "predict": "nodes.predict:Predict",
     "store": "nodes.store:Store",
     "publish": "nodes.publish:Publish",
+    "monitor": "nodes.monitor.node:Monitor",
+    "viewer": "nodes.viewer.node:Viewer",
 }

@@ -17,6 +17,8 @@ from nodes.readings.reading import NO_TRAIL, OpenReading
 
 HARMLESS_S = 0.02  # an event that takes effect less late than this misplaces a frame's worth of gaze
 SAME_FAULT_S = 0.2
+REMEMBERED = 16  # the latest readings, which can be continued
+NO_DRIFT = events.Drift(0, 0)
 
 
 class Readings(Node):
@@ -28,8 +30,11 @@ class Readings(Node):
         **dict.fromkeys(("reading_id", "session_id", "reader_id", "image_id"), str),
         **{"slice": int, "start_s": float, "end_s": float, "width_px": int, "height_px": int},
         **{"reader_label": int, "origin": str, "mask_path": str, "flags": list[str], "n_samples": int},
+        **{"supersedes": list[str], "drift_x_px": float, "drift_y_px": float},
         **tally.COLUMNS,
     }
+
+    correct_drift: bool = True  # false ignores the viewer's drift corrections
 
     def start(self, run: Run) -> None:
         self._run, self._detector = run, run.upstream(Detector)
@@ -38,6 +43,8 @@ class Readings(Node):
         self._faults: list[Fault] = []
         self._problems: Counter[str] = Counter()
         self._open: OpenReading | None = None
+        self._closed: dict[tuple[str | None, str], OpenReading] = {}  # by reader and image, oldest first
+        self._drift = NO_DRIFT
         self._n_readings = self._next_fixation_id = 0
         # Everything before these times has arrived; and the last sample and event that took effect.
         self._gaze_until_s = self._events_until_s = self._sample_s = self._event_s = -math.inf
@@ -62,7 +69,7 @@ class Readings(Node):
     def finish(self) -> Iterator[Message]:
         self._gaze_until_s = self._events_until_s = math.inf
         yield from self._advance()
-        yield from self._close(max(self._sample_s, self._event_s), None)
+        yield from self._close(max(self._sample_s, self._event_s), events.ImageOff(interrupted=True))
         for problem, count in self._problems.items():
             if count > 1:
                 self._run.notify(f"{problem}: {count} in all.")
@@ -110,7 +117,7 @@ class Readings(Node):
             if len(part.t_s):
                 self._sample_s, taken = float(part.t_s[-1]), True
                 if self._open:
-                    self._open.add(part)
+                    self._open.add(part, self._drift)
         return taken
 
     def _apply(self, t_s: float, event: events.ViewerEvent | None) -> Iterator[Message]:
@@ -122,25 +129,41 @@ class Readings(Node):
             self._open.flags.add("late_event" if late else "bad_event")
         if isinstance(event, events.ImageOn):
             yield from self._close(t_s, events.ImageOff())  # the next image replaces this one
-            self._open = OpenReading(self._new_id(), t_s, event, self._run.screen, self._detector)
+            self._open = self._begin(t_s, event)
             self._open.next_fixation_id = self._next_fixation_id
             self._open.flags.update(["late_event"] if late else [])
         elif isinstance(event, events.ImageOff):
             if not self._open:
                 self._count("image_off without image_on")
             yield from self._close(t_s, event)
+        elif isinstance(event, events.ViewerOn):
+            yield from self._close(t_s, events.ImageOff(interrupted=True))
+            self._drift = NO_DRIFT
+        elif isinstance(event, events.Drift):
+            self._drift = event if self.correct_drift else NO_DRIFT
         elif self._open and event:
             self._open.change(t_s, event)
 
-    def _close(self, t_s: float, answer: events.ImageOff | None) -> Iterator[Message]:
+    def _begin(self, t_s: float, shown: events.ImageOn) -> OpenReading:
+        earlier = self._closed.pop((shown.reader_id, shown.image_id), None)
+        if shown.continues and earlier and earlier.shown.size_px == shown.size_px:
+            earlier.reopen(self._new_id(), t_s, shown)
+            return earlier
+        if shown.continues:
+            self._count(f"image_on continues none of the session's last {REMEMBERED} readings")
+        return OpenReading(self._new_id(), t_s, shown, self._run.screen, self._detector)
+
+    def _close(self, t_s: float, answer: events.ImageOff) -> Iterator[Message]:
         reading, self._open = self._open, None
         if reading:
-            reading.flags.update(f.flag for f in self._faults if f.start_s <= t_s and f.end_s >= reading.start_s)
+            reading.flags.update(f.flag for f in self._faults if f.start_s <= t_s and f.end_s >= reading.opened_s)
             self._faults = [fault for fault in self._faults if fault.end_s >= t_s]
-            reading.flags.update([] if answer else ["interrupted"])
-            for message in reading.close(t_s, answer or events.ImageOff()):
+            for message in reading.close(t_s, answer):
                 yield self._stamp(message) if isinstance(message, Scanpath) else message
             self._next_fixation_id = reading.next_fixation_id
+            self._closed[reading.shown.reader_id, reading.shown.image_id] = reading
+            if len(self._closed) > REMEMBERED:
+                del self._closed[next(iter(self._closed))]
 
     def _from_table(self, look: Look) -> Scanpath:
         rows, x, y = np.zeros(len(look.x), FIXATION), look.x, look.y
@@ -178,7 +201,8 @@ class Readings(Node):
         if self._run.graph.screen:
             shown = events.ImageOn("", (1, 1), (0, 0, 1, 1))
             reading = OpenReading("", 0.0, shown, self._run.screen, self._detector)
-            reading.add(Classified(np.zeros(1), np.zeros(1), np.zeros(1), np.ones(1, np.int64), np.ones(1, np.int8)))
+            sample = Classified(np.zeros(1), np.zeros(1), np.zeros(1), np.ones(1, np.int64), np.ones(1, np.int8))
+            reading.add(sample, NO_DRIFT)
             list(reading.close(1.0, events.ImageOff()))
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from engine import events
@@ -22,23 +23,33 @@ TRAIL_POINTS = 75_000  # ten minutes
 
 class OpenReading:
     def __init__(self, reading_id: str, t_s: float, shown: events.ImageOn, screen: Screen, detector: Detector):
-        self.reading_id, self.start_s, self.shown = reading_id, t_s, shown
+        self.start_s = t_s
         self.flags: set[str] = set()
         self.next_fixation_id = 0
         self._screen, self._geometry, self._max_gap_s = screen, screen.geometry, float(detector.max_gap_s)
         self._rules = float(detector.merge_s), float(detector.merge_deg), float(detector.min_duration_s)
 
-        self._to_image = shown.to_image
-        self._viewport: events.Rect | None = None
-        self._slice = NO_SLICE if shown.slice is None else shown.slice
-        self._n_traces, self._tracing, self._paused = 0, False, False
-        self._view, self._view_number = self._pack_view(), 0
+        self._view_number = 0
+        self._trace_starts_s: list[float] = []
+        self._rejected: list[int] = []  # numbers of traces, from 1
+        self._drift: events.Drift | None = None  # the last that was corrected
+        self._row_ids: list[str] = []  # from when it was last closed
 
-        self._runs, self._last = np.empty(0, grouping.RUN), grouping.NO_SAMPLE
         self._fixations, self._n_fixations = _Pile(FIXATION, 256), 0
         self._trail, self._n_trail = _Pile(TRAIL, TRAIL_POINTS), 0
         self._rows_by_slice: Counter[int] = Counter()
         self._tally = Tally(screen)
+        self.reopen(reading_id, t_s, shown)
+
+    def reopen(self, reading_id: str, t_s: float, shown: events.ImageOn) -> None:
+        """Go on under a new id, with the gaze so far, as if the time since `close` had been a pause."""
+        self.reading_id, self.opened_s, self.shown = reading_id, t_s, shown
+        self._to_image = shown.to_image
+        self._viewport: events.Rect | None = None
+        self._slice = NO_SLICE if shown.slice is None else shown.slice
+        self._tracing = self._paused = False
+        self._view = self._pack_view()
+        self._runs, self._last = np.empty(0, grouping.RUN), grouping.NO_SAMPLE
         self._tally.resume(t_s)
 
     def change(self, t_s: float, event: events.ViewerEvent) -> None:
@@ -48,7 +59,12 @@ class OpenReading:
                 self._viewport = event.viewport_px or self._viewport
                 self._slice = self._slice if event.slice is None else event.slice
             case events.TraceOn() if not self._tracing:
-                self._n_traces, self._tracing = self._n_traces + 1, True
+                self._trace_starts_s.append(t_s)
+                self._tracing = True
+            case events.TraceRejected():
+                standing = set(range(1, len(self._trace_starts_s) + 1)).difference(self._rejected)
+                self._rejected += sorted(standing)[-1:]
+                self._tracing = False
             case events.TraceOff():
                 self._tracing = False
             case events.Pause() if not self._paused:
@@ -62,10 +78,13 @@ class OpenReading:
         if view.tobytes() != self._view.tobytes():
             self._view, self._view_number = view, self._view_number + 1
 
-    def add(self, samples: Classified) -> None:
+    def add(self, samples: Classified, drift: events.Drift) -> None:
         self._rows_by_slice[self._slice] += int(samples.n_rows.sum())
         if self._paused:
             return
+        if drift.x_px or drift.y_px:
+            self._drift = drift
+            samples = msgspec.structs.replace(samples, x_px=samples.x_px - drift.x_px, y_px=samples.y_px - drift.y_px)
         txy, trail = (samples.t_s, samples.x_px, samples.y_px), self._trail
         self._tally.add(samples)
         self._n_trail = extend_trail(trail.rows, trail.slices, self._n_trail, self._view, *txy)
@@ -89,14 +108,26 @@ class OpenReading:
         yield from self.settle(math.inf)
         self._tally.pause(t_s)
         fixations, trails = self._fixations.split(self._n_fixations), self._trail.split(self._n_trail)
+        if self._rejected:
+            trails = {number: rows[~np.isin(rows["trace"], self._rejected)] for number, rows in trails.items()}
+            for number, rows in fixations.items():
+                trace = np.searchsorted(self._trace_starts_s, rows["start_s"], "right") * rows["tracing"]
+                fixations[number] = rows[~np.isin(trace, self._rejected)]
         looked_at = [number for number, rows in fixations.items() if rows["on_image"].any()]
         width, height = self.shown.size_px
         shared: dict[str, Any] = self._tally.columns()
         shared |= {"reader_id": self.shown.reader_id, "image_id": self.shown.image_id}
         shared |= {"start_s": self.start_s, "end_s": t_s, "width_px": width, "height_px": height}
-        for number in looked_at or [next(iter(fixations), self._slice)]:
+        shared["drift_x_px"], shared["drift_y_px"] = (
+            msgspec.structs.astuple(self._drift) if self._drift else (None,) * 2
+        )
+        flags = sorted(self.flags | {"interrupted"} if answer.interrupted else self.flags)
+        numbers = looked_at or [next(iter(fixations), self._slice)]
+        superseded, self._row_ids = self._row_ids, [self._row_id(number) for number in numbers]
+        for number in numbers:
             row = shared | {"reading_id": self._row_id(number), "slice": _or_none(number)}
-            row |= {"n_samples": self._rows_by_slice[number], "flags": sorted(self.flags)}
+            row |= {"n_samples": self._rows_by_slice[number], "flags": list(flags)}
+            row["supersedes"], superseded = superseded or None, []  # the first of a stack's rows names them all
             row["reader_label"] = self._label(answer, number)
             yield Scanpath(row, fixations.get(number, _NO_FIXATIONS), trails.get(number, NO_TRAIL))
 
@@ -110,7 +141,7 @@ class OpenReading:
         return self.reading_id if number == NO_SLICE else f"{self.reading_id}-s{number}"
 
     def _pack_view(self) -> Floats:
-        trace = self._n_traces if self._tracing else 0
+        trace = len(self._trace_starts_s) if self._tracing else 0
         return pack_view(self._screen, self.shown.size_px, self._to_image, self._viewport, self._slice, trace)
 
 
