@@ -100,3 +100,8 @@ def parse(text: str) -> ViewerEvent:
     """Raises `msgspec.DecodeError`, which names the bad key, if `text` is not a viewer event."""
     event: ViewerEvent = _DECODER.decode(text)
     return event
+
+
+def to_json(event: ViewerEvent) -> str:
+    keys = {key: value for key, value in msgspec.to_builtins(event).items() if value is not None}
+    return msgspec.json.encode(keys).decode()

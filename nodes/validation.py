@@ -88,7 +88,7 @@ class Validation(Node):
                 self._rounds += 1
             self._last = _Target(self._rounds, (event.x_px, event.y_px), t_s, t_s + MAX_TARGET_S)
             self._targets.append(self._last)
-        elif isinstance(event, events.ImageOn):
+        elif isinstance(event, events.ImageOn) or (isinstance(event, events.TargetOff) and event.last):
             self._last = None
 
     def _end(self, t_s: float) -> None:

@@ -6,23 +6,43 @@ import typer
 from engine.cli import app, options
 from engine.errors import UserError
 
+Source = Literal["simulated", "mouse", "lsl", "tobii"]
+
 
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    source: Annotated[Literal["simulated", "lsl", "tobii"], typer.Option(help="Where gaze comes from.")] = "simulated",
+    source: Annotated[Source, typer.Option(help="Where gaze comes from.")] = "simulated",
+    images: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Images to read: the graph then starts the viewer.")
+    ] = None,
     screen_px: options.ScreenPx = None,
     screen_mm: options.ScreenMm = None,
     distance_mm: options.DistanceMm = None,
 ) -> None:
     """Write a commented DIR/graph.yaml."""
+    import json
+    from importlib import resources
+
     from engine import graph_file
 
     screen, path = options.screen_from(screen_px, screen_mm, distance_mm), folder / "graph.yaml"
     if path.exists():
         raise UserError(f"{path} exists already. Edit it, or choose another folder.")
+    text = graph_file.template(source, screen or graph_file.DEFAULT_SCREEN)
+    if images:
+        if source == "simulated":
+            raise UserError(
+                "The simulated reader makes its own images. With --images, add --source mouse, lsl or tobii."
+            )
+        if not images.is_dir():
+            raise UserError(f"The image folder {images} does not exist. Check the path.")
+        images, home = images.resolve(), folder.resolve()
+        named = (images.relative_to(home) if images.is_relative_to(home) else images).as_posix()
+        text = text.replace("# images: images ", f"images: {json.dumps(named, ensure_ascii=False)} ", 1)
+        text += (resources.files("engine") / "templates" / "viewer.yaml").read_text("utf-8")
     folder.mkdir(parents=True, exist_ok=True)
-    path.write_text(graph_file.template(source, screen or graph_file.DEFAULT_SCREEN), "utf-8")
+    path.write_text(text, "utf-8")
     print(f"Wrote {path}. Start it with: engine run {path}")
-    if screen is None and source != "simulated":
+    if screen is None and source in ("lsl", "tobii"):
         print("First enter your monitor's size under `screen:`. It now describes a 24-inch 1920x1080 one.")

@@ -1,0 +1,30 @@
+"""The viewer as the child of a graph's `viewer` node. It closes when its standard input does."""
+
+import os
+import sys
+import threading
+from pathlib import Path
+
+import msgspec
+
+from engine.errors import UserError
+from nodes.viewer.node import OPENED, Viewer
+from nodes.viewer.start import open_station, work
+
+
+def say(text: str) -> None:
+    os.write(sys.stdout.fileno(), f"{text}\n".encode())
+
+
+def close_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # not through `sys.stdin`, whose lock would be held at exit
+    station.window.closed = True
+
+
+try:
+    station = open_station(msgspec.json.decode(sys.argv[2], type=Viewer), Path(sys.argv[1]), say)
+    say(OPENED)
+    threading.Thread(target=close_with_parent, daemon=True).start()
+    work(station, None)
+except UserError as error:
+    sys.exit(f"Error: {error}")

@@ -1,0 +1,165 @@
+"""The viewer's tie to the engine: events go out on LSL, and the session's journal is read as it grows.
+
+What comes back through the journal is on the disk, so the viewer knows that it is being recorded.
+"""
+
+import contextlib
+import math
+import secrets
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+import numpy as np
+import psutil
+import pylsl
+from filelock import FileLock, Timeout
+
+from engine import events, journal, wire
+from engine import study as layout
+from engine.errors import UserError
+from engine.messages import Event, Gaze, Input
+from nodes.sources.mouse import pointer_id
+from nodes.sources.network import private_outlet
+
+RETRY_S = 0.5
+POINTER_HZ = 120
+KEPT_CHUNKS = 4096  # of gaze; minutes of it
+_decode = wire.decoder(Input).decode
+
+
+def running_studies() -> set[Path]:
+    """The studies that this user's engines record to, known by the locks that their workers hold."""
+    found, user = set(), psutil.Process().username()
+    for process in psutil.process_iter(["cmdline", "username"]):
+        if "engine.live" in (process.info["cmdline"] or ()) and process.info["username"] == user:
+            with contextlib.suppress(psutil.Error):
+                paths = (Path(file.path) for file in process.open_files())
+                found |= {path.parents[2] for path in paths if path.match("open/*/process-*.lock")}
+    return found
+
+
+def open_session(study: Path) -> journal.Header | None:
+    """The newest session with live gaze that has not ended cleanly."""
+    headers = []
+    for folder in study.glob("open/*"):
+        with contextlib.suppress(OSError, UserError):  # it is just beginning, or has been discarded
+            headers.append(journal.header(layout.journal_path(study, folder.name)))
+    live = [header for header in headers if header.origin in ("tracker", "mouse")]
+    return max(live, key=lambda header: header.created, default=None)
+
+
+def viewer_lock(study: Path) -> FileLock:
+    (study / "private").mkdir(mode=0o700, exist_ok=True)
+    lock = FileLock(study / "private" / "viewer.lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise UserError(f"Another viewer is open on the study {study}. Close it first.") from None
+    return lock
+
+
+def _new_records(file: BinaryIO) -> Iterator[bytes]:
+    """Leaves the file before a record that is not whole yet."""
+    while True:
+        start, frame = file.tell(), file.read(8)
+        size = int.from_bytes(frame[:4], "little")
+        if len(frame) < 8 or len(data := file.read(size)) < size:
+            file.seek(start)
+            return
+        yield data
+
+
+class Link:
+    """To one session. Times are LSL's, and `poll` must be called many times a second."""
+
+    def __init__(self, study: Path, header: journal.Header, pointer_px: Callable[[], tuple[float, float]]) -> None:
+        graph = header.graph
+        assert graph.screen  # the source does not start without it
+        self.study, self.header, self.screen = study, header, graph.screen
+        self.source = graph.nodes[graph.using("journal")[0]].inputs[0]
+        self.gaze: deque[Gaze] = deque(maxlen=KEPT_CHUNKS)
+        self.answered: set[tuple[str | None, str]] = set()  # reader and image, as the journal has them
+        self.drift = events.Drift(0, 0)
+        self.heard_s = self.sample_s = self.eyes_s = -math.inf  # when a record, gaze and valid gaze last came
+        self.greeted = False  # the journal has this viewer's `viewer_on`
+        self.unrecorded: deque[tuple[float, str]] = deque()  # events on their way, and when they were sent
+        self._shown: events.ImageOn | None = None
+        self._greeting, self._greeted_s = "", -math.inf
+        self._file = layout.journal_path(study, header.session_id).open("rb")
+        self._file.readline()
+        next(_new_records(self._file))  # the header
+        self.poll()
+        self.heard_s = self.sample_s = self.eyes_s = -math.inf  # all that was old
+
+        name = graph.nodes[self.source].settings.get("events") or "ReadingEvents"
+        info = pylsl.StreamInfo(name, "Markers", 1, 0, "string", f"engine-view-{header.session_id}")
+        self._outlet, self._closing = private_outlet(info), threading.Event()
+        if header.origin == "mouse":
+            info = pylsl.StreamInfo("Mouse", "Pointer", 2, POINTER_HZ, "double64", pointer_id(header.session_id))
+            info.set_channel_labels(["x_px", "y_px"])
+            threading.Thread(target=self._point, args=(private_outlet(info), pointer_px), daemon=True).start()
+
+    @property
+    def position(self) -> int:
+        """In the journal: all before it has been seen."""
+        return self._file.tell()
+
+    def send(self, t_s: float, *changes: events.ViewerEvent) -> None:
+        for change in changes:
+            self.drift = change if isinstance(change, events.Drift) else self.drift
+            text = events.to_json(change)
+            self._outlet.push_sample([text], t_s)
+            self.unrecorded.append((t_s, text))
+
+    def start_afresh(self) -> None:
+        """Forget what may have been lost. `greet` must then succeed again."""
+        self.greeted, self._greeting, self.drift = False, "", events.Drift(0, 0)
+        self.unrecorded.clear()
+
+    def greet(self) -> None:
+        """Repeated until the journal has it, since what is sent before the engine subscribes is lost."""
+        now_s = pylsl.local_clock()
+        if not self.greeted and max(now_s - RETRY_S, self._greeted_s + RETRY_S) < self.heard_s:
+            self._greeting = self._greeting or Event.of(now_s, "viewer_on", nonce=secrets.token_hex(4)).text
+            self._greeted_s = now_s
+            self._outlet.push_sample([self._greeting], now_s)
+
+    def poll(self) -> None:
+        for message in map(_decode, _new_records(self._file)):
+            self.heard_s = pylsl.local_clock()
+            if isinstance(message, Gaze):
+                self.gaze.append(message)
+                self.sample_s = self.heard_s
+                self.eyes_s = self.heard_s if np.isfinite(message.eyes_px).any() else self.eyes_s
+            elif isinstance(message, Event):
+                self.greeted |= message.text == self._greeting
+                if self.unrecorded and message.text == self.unrecorded[0][1]:
+                    self.unrecorded.popleft()
+                with contextlib.suppress(msgspec.DecodeError):
+                    self._note(events.parse(message.text))
+
+    def since(self, position: int) -> list[Input]:
+        """What was recorded from an earlier `position` on. May be called from any thread."""
+        with layout.journal_path(self.study, self.header.session_id).open("rb") as file:
+            file.seek(position)
+            return list(map(_decode, _new_records(file)))
+
+    def close(self) -> None:
+        self._closing.set()
+        self._file.close()
+        del self._outlet
+
+    def _note(self, event: events.ViewerEvent) -> None:
+        if isinstance(event, events.ImageOn):
+            self._shown = event
+            self.answered.discard((event.reader_id, event.image_id))
+        elif isinstance(event, events.ImageOff) and self._shown and not event.interrupted:
+            self.answered.add((self._shown.reader_id, self._shown.image_id))
+
+    def _point(self, outlet: pylsl.StreamOutlet, pointer_px: Callable[[], tuple[float, float]]) -> None:
+        while not self._closing.wait(1 / POINTER_HZ):
+            outlet.push_sample(pointer_px())

@@ -1,0 +1,146 @@
+"""What the window shows, and how it is drawn. Dark and still: a reading room is dim, and motion draws the eye."""
+
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtGui import QColor, QFont, QImage, QPainter, QPen, QPolygonF, QTextDocument
+
+from engine.arrays import Floats
+from engine.events import Rect
+from engine.images.image import Pixels
+
+TEXT, DIM, PANEL, LINE = "#d5d9de", "#8b929b", "#14171b", "#2c3138"
+GOOD, WARN, BAD, ACCENT = "#5cb88a", "#e0a83e", "#e5675c", "#6fb1e8"
+TARGET_GROUND = "#3c3c3c"  # about as bright as a radiograph, since pupil size shifts the measured gaze
+BAR = 40  # this and all other sizes are pixels of a screen that is 1080 high
+Keys = Sequence[tuple[str, str]]  # key, and what it does
+
+
+@dataclass(frozen=True)
+class Card:
+    title: str
+    text: str = ""
+    keys: Keys = ()
+    colour: str = TEXT
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Positions are screen pixels."""
+
+    picture: tuple[Pixels, Rect] | None = None
+    outlines: Sequence[tuple[Floats, str]] = ()  # closed, of shape (n, 2), with a colour
+    card: Card | None = None
+    target: tuple[complex, float] | None = None  # where, and its size from 0 to 1
+    errors: Sequence[tuple[complex, complex | None]] = ()  # targets, and where gaze was measured
+    # The bar:
+    mark: tuple[str, str] = ("", DIM)  # whether gaze is being recorded
+    progress: tuple[str, float] = ("", 0.0)
+    prompt: tuple[str, str] = ("", DIM)
+    keys: Keys = ()
+    status: str = ""
+
+
+def viewport(size_px: tuple[int, int]) -> Rect:
+    """All but the bar."""
+    return 0, 0, size_px[0], size_px[1] - round(BAR * _unit(size_px))
+
+
+def draw(painter: QPainter, scene: Scene, size_px: tuple[int, int]) -> None:
+    unit, area = _unit(size_px), QRectF(*viewport(size_px))
+    if scene.picture:
+        pixels, rect = scene.picture
+        kind = QImage.Format.Format_Grayscale8 if pixels.ndim == 2 else QImage.Format.Format_RGB888
+        painter.setClipRect(area)
+        painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+        painter.drawImage(QRectF(*rect), QImage(pixels.data, pixels.shape[1], len(pixels), pixels.strides[0], kind))
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+    for points, colour in scene.outlines:
+        painter.setPen(QPen(QColor(colour), 2 * unit))
+        painter.drawPolygon(QPolygonF([QPointF(x, y) for x, y in points.tolist()]))
+    painter.setClipping(False)
+    if scene.target:
+        at_px, size = scene.target
+        painter.fillRect(QRectF(0, 0, *size_px), TARGET_GROUND)
+        _dot(painter, at_px, (9 + 22 * size) * unit, "#f0f0f0")
+        _dot(painter, at_px, 2.5 * unit, "#000000")
+        return
+    for at_px, gaze_px in scene.errors:
+        _dot(painter, at_px, 9 * unit, BAD if gaze_px is None else DIM)
+        if gaze_px is not None:
+            painter.setPen(QPen(QColor(ACCENT), 2 * unit))
+            painter.drawLine(QPointF(at_px.real, at_px.imag), QPointF(gaze_px.real, gaze_px.imag))
+            _dot(painter, gaze_px, 4.5 * unit, ACCENT)
+    painter.scale(unit, unit)
+    width, top = size_px[0] / unit, area.height() / unit
+    if scene.card:
+        _card(painter, scene.card, QPointF(width / 2, top / 2))
+    _bar(painter, scene, QRectF(0, top, width, BAR + 1))
+
+
+def _unit(size_px: tuple[int, int]) -> float:
+    return min(size_px[0] / 1600, size_px[1] / 1080)
+
+
+def _dot(painter: QPainter, at_px: complex, radius_px: float, colour: str) -> None:
+    painter.setPen(Qt.PenStyle.NoPen)
+    painter.setBrush(QColor(colour))
+    painter.drawEllipse(QPointF(at_px.real, at_px.imag), radius_px, radius_px)
+
+
+def _card(painter: QPainter, card: Card, centre: QPointF) -> None:
+    rows = "".join(f"<tr><td>{_span(key, ACCENT)}</td><td>{_span(does, TEXT)}</td></tr>" for key, does in card.keys)
+    page = _page(
+        f"<div style='font-size: 30px'>{_span(card.title, card.colour)}</div>"
+        + "".join(f"<p style='line-height: 125%'>{_span(line, TEXT)}</p>" for line in card.text.splitlines())
+        + (f"<style>td {{padding: 5px 30px 5px 0}}</style><table style='margin-top: 22px'>{rows}</table>" * bool(rows)),
+        19,
+    )
+    page.setTextWidth(680)
+    box = QRectF(QPointF(), page.size())
+    box.moveCenter(centre)
+    painter.setPen(QPen(QColor(LINE), 1))
+    painter.setBrush(QColor(PANEL))
+    painter.drawRoundedRect(box.adjusted(-44, -36, 44, 36), 10, 10)
+    _write(painter, page, box.topLeft())
+
+
+def _bar(painter: QPainter, scene: Scene, box: QRectF) -> None:
+    painter.fillRect(box, PANEL)
+    painter.fillRect(QRectF(0, box.top(), box.width(), 2), LINE)
+    painter.fillRect(QRectF(0, box.top(), box.width() * scene.progress[1], 2), "#3d6a8f")
+    gap = "&nbsp;" * 5
+    keys = [f"{_span(key, TEXT)}&nbsp;{_span(does, DIM)}" for key, does in scene.keys]
+    left, middle, right = (
+        _page(gap.join(part for part in parts if part), 15)
+        for parts in (
+            [_span(f"● {scene.mark[0]}" * bool(scene.mark[0]), scene.mark[1]), _span(scene.progress[0], DIM)],
+            [_span(*scene.prompt), *keys],
+            [_span(scene.status, DIM)],
+        )
+    )
+    middle_x = max((box.width() - middle.idealWidth()) / 2, left.idealWidth() + 50)
+    for page, x in (left, 16), (middle, middle_x), (right, box.width() - 16 - right.idealWidth()):
+        _write(painter, page, QPointF(x, box.center().y() - page.size().height() / 2))
+
+
+def _span(text: str, colour: str) -> str:
+    return text and f"<span style='color: {colour}; white-space: pre-wrap'>{html.escape(text)}</span>"
+
+
+def _page(markup: str, size_px: int) -> QTextDocument:
+    page, font = QTextDocument(), QFont()
+    font.setPixelSize(size_px)
+    font.setHintingPreference(QFont.HintingPreference.PreferNoHinting)  # hinted text does not scale evenly
+    page.setDefaultFont(font)
+    page.setDocumentMargin(0)
+    page.setHtml(markup)
+    return page
+
+
+def _write(painter: QPainter, page: QTextDocument, at: QPointF) -> None:
+    painter.translate(at)
+    page.drawContents(painter)
+    painter.translate(-at)

@@ -1,0 +1,142 @@
+"""The images to read, under pseudonyms, and which of them a reader has still to read."""
+
+import hashlib
+import hmac
+import json
+import os
+import secrets
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from engine.corrections import counted_readings
+from engine.errors import UserError
+from engine.images.folder import PSEUDONYMS, _format
+from engine.images.image import discreetly
+from engine.study import write_whole
+
+PROJECTIONS = ("CR", "DX", "MG")  # the files of such a series are separate views, not slices
+_TAGS = ["PatientID", "SeriesInstanceUID", "Modality", "Rows", "Columns", "NumberOfFrames", "ImagePositionPatient"]
+
+
+class _Entry(msgspec.Struct):
+    path: str  # from the study's image folder
+    patient: str | None = None
+
+
+class _Map(msgspec.Struct):
+    """STUDY/private/pseudonyms.json. Without the key, nobody can test whether a name is behind a pseudonym."""
+
+    key: str = msgspec.field(default_factory=lambda: secrets.token_hex(32))
+    images: dict[str, _Entry] = {}
+
+    def pseudonym(self, kind: str, text: str) -> str:
+        return f"{kind}-{hmac.new(self.key.encode(), f'{kind}:{text}'.encode(), 'sha256').hexdigest()[:12]}"
+
+
+def count_images(study: Path) -> int:
+    """How many images the viewer has listed in this study."""
+    return len(_load(study).images)
+
+
+def enrol(study: Path, root: Path, folder: Path, say: Callable[[str], None]) -> dict[str, str]:
+    """Give each image under `folder` a pseudonym, and return their paths from `root` by pseudonym."""
+    known, left_out = _load(study), Counter[str]()
+    ids = {entry.path: image_id for image_id, entry in known.images.items()}
+    found, count = {}, len(ids)
+    for path, patient in _scan(folder, lambda path: path.relative_to(root).as_posix() in ids, left_out):
+        relative = path.relative_to(root).as_posix()
+        if not relative.isprintable():
+            left_out["images whose names are not valid text"] += 1
+            continue
+        image_id = ids.get(relative) or known.pseudonym("img", relative)
+        known.images.setdefault(image_id, _Entry(relative, known.pseudonym("pat", patient) if patient else None))
+        found[image_id] = relative
+    for what, number in left_out.items():
+        say(f"Left out of the worklist: {what} ({number:,}).")
+    if not found:
+        raise UserError("The image folder holds no DICOM, PNG or JPEG image. Check its path.")
+    if len(known.images) > count:
+        (study / PSEUDONYMS).parent.mkdir(mode=0o700, exist_ok=True)
+        write_whole(study / PSEUDONYMS, msgspec.json.format(msgspec.json.encode(known)))
+    return found
+
+
+def in_order(paths: dict[str, str], reader: str | None, seed: int) -> list[str]:
+    """Shuffled anew for each reader. Adding or removing images leaves the order of the others alone."""
+    return sorted(paths, key=lambda key: hashlib.sha256(json.dumps([seed, reader, paths[key]]).encode()).digest())
+
+
+def read_before(study: Path, session_id: str, origin: str, repeat_flagged: bool) -> set[tuple[str | None, str]]:
+    """Reader and image of the whole readings from other sessions. A trial with the mouse spares no real one."""
+    rows = counted_readings(study, ["session_id", "origin", "reader_id", "image_id", "flags"]).to_pylist()
+    return {
+        (row["reader_id"], row["image_id"])
+        for row in rows
+        if row["session_id"] != session_id
+        and row["origin"] == origin
+        and not (row["flags"] if repeat_flagged else "interrupted" in row["flags"])
+    }
+
+
+def _load(study: Path) -> _Map:
+    path = study / PSEUDONYMS
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=_Map) if path.exists() else _Map()
+    except msgspec.DecodeError:
+        raise UserError(f"{path} is damaged. Restore it from a backup.") from None
+
+
+def _scan(top: Path, is_known: Callable[[Path], bool], left_out: Counter[str]) -> Iterator[tuple[Path, str | None]]:
+    """Each image file or series folder, with its PatientID unless it is known already."""
+    for name, subfolders, names in os.walk(top, lambda _: left_out.update(["folders that cannot be opened"])):
+        folder = Path(name)
+        if folder != top and (folder / "journals").is_dir() and (folder / "readings").is_dir():
+            subfolders.clear()  # a study, whose masks are not there to be read
+            continue
+        subfolders[:] = [subfolder for subfolder in subfolders if subfolder[0] != "."]
+        if is_known(folder):
+            yield folder, None
+            continue
+        dicoms, has_known = {}, False
+        for path in (folder / name for name in names if name[0] != "."):
+            if is_known(path):
+                has_known = True
+                yield path, None
+            elif (header := _header(path)) is None:
+                left_out["files that are not DICOM, PNG or JPEG images"] += 1
+            elif not header:
+                yield path, None
+            else:
+                dicoms[path] = header
+        if not has_known and _is_stack(list(dicoms.values()), folder == top):
+            dicoms = {folder: next(iter(dicoms.values()))}
+        yield from ((path, header["PatientID"]) for path, header in dicoms.items())
+
+
+def _header(path: Path) -> dict[str, str] | None:
+    """Empty for a PNG or JPEG, and None for what is no image."""
+    import pydicom
+
+    try:
+        with discreetly(""):
+            if (kind := _format(path) if path.is_file() else None) != "dicom":
+                return {} if kind else None
+            header: Any = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=list(_TAGS))
+            return {tag: str(header.get(tag) or "") for tag in _TAGS} if "Rows" in header else None
+    except UserError:
+        return None
+
+
+def _is_stack(headers: list[dict[str, str]], is_top: bool) -> bool:
+    if (
+        len(headers) < 2
+        or len({(h["SeriesInstanceUID"], h["Rows"], h["Columns"], h["PatientID"]) for h in headers}) > 1
+    ):
+        return False
+    if any(h["Modality"] in PROJECTIONS or h["NumberOfFrames"] not in ("", "1") for h in headers):
+        return False
+    return not is_top or len({h["ImagePositionPatient"] for h in headers}) > 1
