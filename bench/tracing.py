@@ -136,7 +136,10 @@ def main():
             shifts = [np.argwhere(masks[n]).mean(0) - np.argwhere(experts[n]).mean(0) for n in masks]
             if options.picture:
                 draw(options.picture, images, experts, hulls, masks)
-    print("Median shift of the masks from the outlines: {:.1f} px down, {:.1f} px right".format(*np.median(shifts, 0)))
+    shift = np.median(shifts, axis=0)
+    moved = {name: np.roll(expert, np.rint(shift).astype(int), (0, 1)) for name, expert in experts.items()}
+    print(f"Median shift of the masks from the outlines: {shift[0]:.1f} px down, {shift[1]:.1f} px right")
+    print(f"Dice of the outlines themselves, moved by that in whole pixels: {scores(moved, experts).mean():.3f}")
     false_traces(options.data / "cxr_p/fixations.csv")
     speed()
 

@@ -86,7 +86,7 @@ def _stops(t_s: Floats, points: Points) -> Points:
             total, n = 0j, 0
         total, n = total + point, n + 1
     counts = np.diff(starts, append=len(points))
-    stops: Points = np.add.reduceat(points, starts) / counts
+    stops = np.asarray(np.add.reduceat(points, starts) / counts, np.complex128)
     steps_deg = np.abs(np.diff(stops, prepend=stops[0], append=stops[-1]))
     dwell_s = counts * interval_s
     in_saccade = (dwell_s < 0.06) & (np.maximum(steps_deg[1:], steps_deg[:-1]) > 30 * dwell_s)
