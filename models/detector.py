@@ -41,9 +41,7 @@ class Recording:
     def __getitem__(self, index: Ints | Bools) -> "Recording":
         return Recording(self.participant, self.t_s[index], self.xy_px[index], self.labels[index])
 
-    def degraded(
-        self, hz: float | None, noise_deg: float, rng: np.random.Generator, phase: float = 0
-    ) -> "Recording":
+    def degraded(self, hz: float | None, noise_deg: float, rng: np.random.Generator, phase: float = 0) -> "Recording":
         """The next sample at each tick of a slower clock, with white noise on each axis."""
         kept = self
         if hz:
@@ -128,9 +126,7 @@ def fit(sets: list[Examples], seed: int = 0) -> Network:
             model.fit((features - mean) / spread, fixating, sample_weight=weight)
     weights = model.coefs_[0].T.astype(float) / spread
     hidden = np.column_stack([weights, model.intercepts_[0] - weights @ mean])
-    output = np.append(
-        model.coefs_[1].astype(float), model.intercepts_[1] - np.log(THRESHOLD / (1 - THRESHOLD))
-    )
+    output = np.append(model.coefs_[1].astype(float), model.intercepts_[1] - np.log(THRESHOLD / (1 - THRESHOLD)))
     return Network(hidden.round(4).tolist(), output.round(4).tolist(), CREDIT)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from engine.arrays import Codes, Floats
 from engine.messages import FIXATING, NEW_FIXATION, OTHER
 from engine.screen import Screen
-from nodes.fixations.adaptive_grid import BEHIND, N_FEATURES, NOISE, SCORE, Grid, Singles, X, Y
+from nodes.fixations.adaptive_grid import AHEAD, BEHIND, DROPOUT, LOST, N_FEATURES, NOISE, SCORE, Grid, Singles, X, Y
 from nodes.fixations.detector import Degrees, Detector, Seconds
 from nodes.jit import kernel
 
@@ -82,21 +82,30 @@ def _judge(
 ) -> int:
     """Settle the kinds from the i-th sample on, as far as there are scores. Returns where that is."""
     x_onset, y_onset = onset_deg[0], onset_deg[1]
+    origin = first + 0.5  # scores belong to the cells' centres
     while i < stop:
-        if kind[i] != OTHER:
-            centred = cell[i] - first - 0.5
-            n = int(centred)
-            if n + 1 >= scored:
-                break
-            if cells[SCORE, n] + (centred - n) * (cells[SCORE, n + 1] - cells[SCORE, n]) <= 0:
-                kind[i] = OTHER
-                x_onset = np.nan
-            else:
-                x, y = (cells[X, n + 1] - cells[X, n - 1]) / 2, (cells[Y, n + 1] - cells[Y, n - 1]) / 2
-                if (x - x_onset) ** 2 + (y - y_onset) ** 2 > MAX_DRIFT_DEG**2 + 25 * cells[NOISE, n]:
-                    kind[i] = NEW_FIXATION
-                if kind[i] != FIXATING or np.isnan(x_onset):
-                    x_onset, y_onset = x, y
+        if kind[i] == OTHER:
+            i += 1
+            continue
+        n = int(cell[i] - origin)
+        if n + 1 >= scored:
+            break
+        before, after, share = cells[SCORE, n], cells[SCORE, n + 1], cell[i] - origin - n
+        fixating = (1 - share) * before + share * after > 0
+        if kind[i] == DROPOUT:  # part of a fixation only if gaze is about to return: a blink earns no dwell
+            returns = cells[LOST, n + 1 + AHEAD] - cells[LOST, n + 1 + AHEAD - 3] < 2.99
+            kind[i], fixating = FIXATING, fixating and returns and not np.isnan(x_onset)
+        if not fixating:
+            kind[i], x_onset, i = OTHER, np.nan, i + 1
+            continue
+        x, y = (cells[X, n + 1] - cells[X, n - 1]) / 2, (cells[Y, n + 1] - cells[Y, n - 1]) / 2
+        if (x - x_onset) ** 2 + (y - y_onset) ** 2 > MAX_DRIFT_DEG**2 + 25 * cells[NOISE, n]:
+            kind[i] = NEW_FIXATION
+        if kind[i] == NEW_FIXATION or np.isnan(x_onset):
+            x_onset, y_onset = x, y
         i += 1
+        if before > 0 and after > 0:  # the other samples between these two cells would fare the same
+            while i < stop and kind[i] == FIXATING and origin + n <= cell[i] < origin + n + 1:
+                i += 1
     onset_deg[0], onset_deg[1] = x_onset, y_onset
     return i

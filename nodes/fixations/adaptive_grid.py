@@ -23,6 +23,7 @@ AHEAD, BEHIND = 5, 42  # cells that a cell's features see
 LOOK_AHEAD_S = (AHEAD + 1.5) * CELL_S
 DEADLINE_S = 0.052  # 50 ms, with room for a 60 Hz clock that runs a little slow
 STILL_S, STEP_DEG = 0.02, 0.25  # leaving a position held exactly this long, this abruptly, is a step
+WILD_DEG = 1000.0  # a position beyond this counts as lost, or it would spoil the integrals for good
 FLOOR_DEG2 = 1e-4  # keeps logarithms finite on noise-free data
 
 # Each row is two spans of cells (first, last; 0 is the cell described) whose mean positions are compared.
@@ -35,6 +36,8 @@ MOVES = np.array(
 # Spans whose share of lost gaze is a feature. The long ones cover the lid's slow opening after a blink.
 LOSSES = np.array([(0, 0), (1, 5), (-4, -1), (-14, 0), (-BEHIND, 0)])
 N_FEATURES = len(MOVES) + len(LOSSES) + 2
+
+DROPOUT = 3  # the kind of a lost sample until it is judged
 
 # Rows of `Grid.cells`. The first three are integrals up to the cell's end.
 X, Y, LOST, NOISE, INTERVAL, SCORE = range(6)
@@ -103,78 +106,90 @@ def _fill(
     s["n_cells"] = _KEPT
 
     while i < len(t_s) and s["n_cells"] < _BLOCK:
-        t, x, y = t_s[i], x_px[i] * s["x_deg_per_px"], y_px[i] * s["y_deg_per_px"]
-        lost = 0.0 if abs(x) + abs(y) < 1000 else 1.0  # a wild value would spoil the integrals for good
-        interval_s = t - s["t_s"]
-        moved = (x - s["x"]) ** 2 + (y - s["y"]) ** 2
-        step = s["t_s"] - s["still_since_s"] >= STILL_S and not moved < STEP_DEG**2
-        if s["open"] and (step or interval_s > s["max_gap_s"]):
-            _pad(s, cells, AHEAD + 2, 0)
-        if lost:
-            x, y = s["x"], s["y"]
-
         if s["open"]:
-            kind[i] = FIXATING
-            before = (s["t_s"] - s["start_s"]) * (1 / CELL_S) + s["start_cell"]
-            now = (t - s["start_s"]) * (1 / CELL_S) + s["start_cell"]
-            while s["first"] + s["n_cells"] + 1 <= now:
-                span = s["first"] + s["n_cells"] + 1 - before
-                half, n = span / (now - before) / 2, s["n_cells"]
-                cells[X, n] = s["sum_x"] + span * (s["x"] + half * (x - s["x"]))
-                cells[Y, n] = s["sum_y"] + span * (s["y"] + half * (y - s["y"]))
-                cells[LOST, n] = s["sum_lost"] + span * (s["lost"] + half * (lost - s["lost"]))
-                if not lost + s["lost"]:
-                    _measure(s, cells, interval_s)
-                cells[NOISE, n], cells[INTERVAL, n] = s["noise_deg2"], s["interval_s"]
-                s["n_cells"] += 1
-            s["sum_x"] += (now - before) / 2 * (s["x"] + x)
-            s["sum_y"] += (now - before) / 2 * (s["y"] + y)
-            s["sum_lost"] += (now - before) / 2 * (s["lost"] + lost)
-            cell[i] = now - s["early"]
-        elif lost:
-            kind[i], cell[i] = OTHER, 0
-        else:
-            kind[i] = NEW_FIXATION
-            s["x"], s["y"], s["lost"] = x, y, 0
-            _pad(s, cells, _KEPT, 1)
-            s["start_s"], s["start_cell"] = t, s["first"] + s["n_cells"]
-            cell[i] = s["start_cell"] - s["early"]
-        if moved != 0:
-            s["still_since_s"] = t
-        s["t_s"], s["x"], s["y"], s["lost"] = t, x, y, lost
+            i = _extend(s, cells, t_s, x_px, y_px, i, cell, kind)
+            if i < len(t_s) and s["n_cells"] < _BLOCK:
+                _pad(s, cells, AHEAD + 2)
+            continue
+        s["x"], s["y"], s["lost"] = x_px[i] * s["x_deg_per_px"], y_px[i] * s["y_deg_per_px"], 0
+        kind[i], cell[i] = OTHER, 0
+        if abs(s["x"]) + abs(s["y"]) < WILD_DEG:
+            _pad(s, cells, _KEPT)
+            s["t_s"] = s["start_s"] = s["still_since_s"] = t_s[i]
+            s["start_cell"] = s["first"] + s["n_cells"]
+            kind[i], cell[i] = NEW_FIXATION, s["start_cell"] - s["early"]
         i += 1
-
     if final and i == len(t_s) and s["open"]:
-        _pad(s, cells, AHEAD + 2, 0)
+        _pad(s, cells, AHEAD + 2)
     return i, s["first"], s["n_cells"]
 
 
 @kernel
-def _pad(s: Any, cells: Floats, n_cells: int, opens: int) -> None:
-    """Hold the position for some cells, to open or close a stretch."""
+def _pad(s: Any, cells: Floats, n_cells: int) -> None:
+    """Open or close a stretch, by holding the position for some cells."""
     for n in range(s["n_cells"], s["n_cells"] + n_cells):
         s["sum_x"] = cells[X, n] = cells[X, n - 1] + s["x"]
         s["sum_y"] = cells[Y, n] = cells[Y, n - 1] + s["y"]
         s["sum_lost"] = cells[LOST, n] = cells[LOST, n - 1] + s["lost"]
         cells[NOISE, n], cells[INTERVAL, n] = s["noise_deg2"], s["interval_s"]
     s["n_cells"] += n_cells
-    s["open"] = opens
+    s["open"] = not s["open"]
 
 
 @kernel
-def _measure(s: Any, cells: Floats, interval_s: float) -> None:
-    """Follow the sample interval, and the noise: a low quantile of the squared move over two cells."""
-    n = s["n_cells"]
-    dx = cells[X, n] - cells[X, n - 1] - cells[X, n - 2] + cells[X, n - 3]
-    dy = cells[Y, n] - cells[Y, n - 1] - cells[Y, n - 2] + cells[Y, n - 3]
+def _extend(
+    s: Any, cells: Floats, t_s: Floats, x_px: Floats, y_px: Floats, start: int, cell: Floats, kind: Codes
+) -> int:
+    """Integrate samples until the stretch ends or the buffer is full. Returns the next sample's index."""
+    t_s, x_px, y_px, cell, kind = t_s[start:], x_px[start:], y_px[start:], cell[start:], kind[start:]
+    # Locals stay in registers, which the state's fields would not.
+    t0, x0, y0, lost0, still_since_s = s["t_s"], s["x"], s["y"], s["lost"], s["still_since_s"]
+    sum_x, sum_y, sum_lost, n = s["sum_x"], s["sum_y"], s["sum_lost"], s["n_cells"]
+    before, edge = (t0 - s["start_s"]) * (1 / CELL_S) + s["start_cell"], s["first"] + n + 1.0
+    i = 0
+    while i < len(t_s) and n < _BLOCK:
+        t, x, y, lost = t_s[i], x_px[i] * s["x_deg_per_px"], y_px[i] * s["y_deg_per_px"], 0.0
+        if t - t0 > s["max_gap_s"] or (t0 - still_since_s >= STILL_S and not abs(x - x0) + abs(y - y0) < STEP_DEG):
+            break
+        if x != x0 or y != y0:
+            still_since_s = t
+        if not abs(x) + abs(y) < WILD_DEG:
+            x, y, lost = x0, y0, 1.0
+        now = (t - s["start_s"]) * (1 / CELL_S) + s["start_cell"]
+        while edge <= now:
+            span = edge - before
+            half = span / (now - before) / 2
+            cells[X, n] = sum_x + span * (x0 + half * (x - x0))
+            cells[Y, n] = sum_y + span * (y0 + half * (y - y0))
+            cells[LOST, n] = sum_lost + span * (lost0 + half * (lost - lost0))
+            if not lost + lost0:
+                dx = cells[X, n] - cells[X, n - 1] - cells[X, n - 2] + cells[X, n - 3]
+                dy = cells[Y, n] - cells[Y, n - 1] - cells[Y, n - 2] + cells[Y, n - 3]
+                _adapt(s, dx * dx + dy * dy, t - t0)
+            cells[NOISE, n], cells[INTERVAL, n] = s["noise_deg2"], s["interval_s"]
+            n, edge = n + 1, edge + 1
+        half = (now - before) / 2
+        sum_x, sum_y, sum_lost = sum_x + half * (x0 + x), sum_y + half * (y0 + y), sum_lost + half * (lost0 + lost)
+        kind[i], cell[i] = DROPOUT if lost else FIXATING, now - s["early"]
+        t0, x0, y0, lost0, before, i = t, x, y, lost, now, i + 1
+    s["t_s"], s["x"], s["y"], s["lost"], s["still_since_s"] = t0, x0, y0, lost0, still_since_s
+    s["sum_x"], s["sum_y"], s["sum_lost"], s["n_cells"] = sum_x, sum_y, sum_lost, n
+    return start + i
+
+
+@kernel
+def _adapt(s: Any, move_deg2: float, interval_s: float) -> None:
+    """Follow the sample interval, and the noise: the 40th percentile of the squared move over two cells."""
     s["n_measured"] += 1
     gain = max(4 / (s["n_measured"] + 3), 0.03)  # quick at first, then steady
-    above = dx * dx + dy * dy > s["noise_deg2"]
+    above = move_deg2 > s["noise_deg2"]
     s["noise_deg2"] = max(s["noise_deg2"] * (1 + gain * (above - 0.6)), FLOOR_DEG2)
     s["interval_s"] += gain * (interval_s - s["interval_s"])
-    # At some low rates the sample that completes the look-ahead would come late: read the grid earlier.
-    in_time_s = np.floor(DEADLINE_S / s["interval_s"]) * s["interval_s"]
-    s["early"] = min(max(LOOK_AHEAD_S - in_time_s, 0) / CELL_S, 3)
+    s["early"] = 0
+    if s["interval_s"] > DEADLINE_S - LOOK_AHEAD_S:
+        # At some low rates the sample that completes the look-ahead would come late: read the grid earlier.
+        in_time_s = np.floor(DEADLINE_S / s["interval_s"]) * s["interval_s"]
+        s["early"] = min(max(LOOK_AHEAD_S - in_time_s, 0) / CELL_S, 3)
 
 
 @kernel

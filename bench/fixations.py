@@ -1,0 +1,166 @@
+"""Fixation detectors against human coders and against Tobii's own filter, and their speed.
+
+Usage: python -m bench.fixations DATA [--peers PYTHON], where PYTHON has pymovements, remodnav and I2MC.
+"""
+
+import argparse
+import csv
+import json
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from sklearn.metrics import cohen_kappa_score
+
+from engine.analysis import analyze
+from engine.screen import Screen
+from models.detector import FIXATION, SCREEN, examples, fit, read_lund
+from nodes.fixations.adaptive import Adaptive
+
+# Name: (Hz or None for the native rate, noise in degrees, draws of the noise).
+CONDITIONS = {"native": (None, 0, 1), "60 Hz": (60, 0, 1), "noisy 60 Hz": (60, 0.25, 3), "30 Hz": (30, 0, 1)}
+OURS = ("adaptive", "ivt", "idt")
+
+
+def runs(flags):
+    """(n, 2): the first and last sample of each run of True."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2) - [0, 1]
+
+
+def flags(spans, n_samples):
+    inside = np.zeros(n_samples, bool)
+    for first, last in spans:
+        inside[first : last + 1] = True
+    return inside
+
+
+def detect(t_s, xy_px, screen, detector):
+    """The first and last sample of each row of the `fixations` table."""
+    table = analyze(t_s, *xy_px.T, screen, detector=detector).fixations
+    return np.searchsorted(t_s, np.column_stack([table["start_s"], table["end_s"]]))
+
+
+def count_events(found, true):
+    """Found, true and matched fixations; then true ones that are split, and that are merged with another."""
+    found, true = np.reshape(found, (-1, 1, 2)), np.reshape(true, (1, -1, 2))
+    shared = np.minimum(found[..., 1], true[..., 1]) - np.maximum(found[..., 0], true[..., 0]) + 1
+    n_found, n_true = np.diff(found)[..., 0] + 1, np.diff(true)[..., 0] + 1
+    matched = shared > (n_found + n_true - shared) / 2
+    pieces, swallowed = (shared > n_found / 2).sum(axis=0), (shared > n_true / 2).sum(axis=1)
+    return np.array([*shared.shape, matched.sum(), (pieces > 1).sum(), swallowed[swallowed > 1].sum()])
+
+
+def agreement(recordings, found, coders=(0, 1)):
+    """Kappa, event F1, % split and % merged: recordings pooled, then the mean over coders."""
+    ours = np.concatenate([flags(spans, len(one.t_s)) for spans, one in zip(found, recordings, strict=True)])
+    figures = []
+    for coder in coders:
+        true = [one.labels[:, coder] == FIXATION for one in recordings]
+        n_found, n_true, matched, split, merged = sum(map(count_events, found, map(runs, true)))
+        kappa = cohen_kappa_score(ours, np.concatenate(true))
+        figures.append((kappa, 2 * matched / (n_found + n_true), 100 * split / n_true, 100 * merged / n_true))
+    return np.mean(figures, axis=0)
+
+
+def ask_peers(python, streams, timed=False):
+    """Run bench/fixation_peers.py on (t_s, xy_px) pairs, with no network."""
+    xy_deg = [xy_px * np.degrees(SCREEN.geometry[2:]) for _, xy_px in streams]
+    hz = [round((len(t_s) - 1) / np.ptp(t_s), -1) for t_s, _ in streams]
+    with tempfile.TemporaryDirectory() as folder:
+        given, result = Path(folder, "in.npz"), Path(folder, "out.json")
+        np.savez(given, *xy_deg, hz=hz, timed=timed)
+        script = Path(__file__).with_name("fixation_peers.py")
+        subprocess.run(["unshare", "-rn", python, script, given, result], check=True)
+        return json.loads(result.read_text())
+
+
+def against_coders(recordings, peers):
+    sets = list(examples(recordings))
+    double = [one for one in recordings if one.labels.shape[1] == 2]
+    held_out = {
+        name: {"network": msgspec.to_builtins(fit([one for one in sets if one.participant != name]))}
+        for name in {one.participant for one in double}
+    }
+    rng = np.random.default_rng(1)
+    for condition, (hz, noise_deg, draws) in CONDITIONS.items():
+        seen = [one.degraded(hz, noise_deg, rng) for one in double * draws]
+        found = {"adaptive": [detect(r.t_s, r.xy_px, SCREEN, held_out[r.participant]) for r in seen]}
+        found |= {name: [detect(r.t_s, r.xy_px, SCREEN, name) for r in seen] for name in OURS[1:]}
+        if peers and hz != 30:  # too slow for the peers' filters
+            found |= ask_peers(peers, [(one.t_s, one.xy_px) for one in seen])
+        figures = {name: agreement(seen, spans) for name, spans in found.items()}
+        coded = [[runs(one.labels[:, coder] == FIXATION) for one in seen] for coder in (0, 1)]
+        figures["one coder against the other"] = (agreement(seen, coded[0], [1]) + agreement(seen, coded[1], [0])) / 2
+        print(f"\nLund, {condition:24} kappa  event F1  split  merged")
+        for name, (kappa, f1, split, merged) in figures.items():
+            print(f"{name:30} {kappa:.3f}  {f1:8.3f}  {split:4.1f}%  {merged:5.1f}%", flush=True)
+
+
+def read_prolab(path):
+    """Times, positions and the spans of Tobii's own fixations."""
+    with path.open(encoding="utf-8-sig") as file:
+        rows = [row for row in csv.DictReader(file, delimiter="\t") if row["Sensor"] == "Eye Tracker"]
+    t_s = np.array([float(row["Eyetracker timestamp [μs]"]) for row in rows]) / 1e6
+    xy_px = np.array([[float(row[f"Gaze point {axis} [DACS px]"] or "nan") for axis in "XY"] for row in rows])
+    return t_s, xy_px, runs(np.array([row["Eye movement type"] == "Fixation" for row in rows]))
+
+
+def against_tobii(data):
+    t_s, xy_px, true = read_prolab(data / "recordings/tobii_prolab/export_300hz.tsv")
+    theirs = flags(true, len(t_s))
+    print(f"\nTobii Pro Lab, {len(true)} fixations: found  matched  split  merged  kappa  dwell")
+    for name in OURS:
+        spans = detect(t_s, xy_px, Screen((1920, 1080), (528, 297), 563), name)
+        (found, _, matched, split, merged), ours = count_events(spans, true), flags(spans, len(t_s))
+        kappa, dwell = cohen_kappa_score(ours, theirs), ours.sum() / theirs.sum()
+        print(f"{name:28} {found:5} {matched:8} {split:6} {merged:7}  {kappa:.3f}  {dwell:5.0%}")
+
+
+def speed(recordings, peers, n_samples=2_000_000):
+    """On the 500 Hz recordings, joined, interpolated to 1000 Hz and repeated."""
+    joined = np.concatenate([one.xy_px for one in recordings if len(one.t_s) > 400 * one.t_s[-1]])
+    doubled = np.stack([joined[:-1], (joined[:-1] + joined[1:]) / 2], axis=1)
+    t_s, xy_px = np.arange(n_samples) / 1000, np.resize(doubled, (n_samples, 2))
+    x_px, y_px = xy_px.T.copy()
+
+    def best_s(work):
+        times_s = []
+        for _ in range(5):
+            started = time.process_time()
+            work()
+            times_s.append(time.process_time() - started)
+        return min(times_s)
+
+    def alone(size, count):
+        detector = Adaptive()
+        detector.reset(SCREEN)
+        for i in range(0, count, size):
+            detector.classify(t_s[i : i + size], x_px[i : i + size], y_px[i : i + size], final=False)
+
+    cpu_s = {"adaptive, detector alone": best_s(lambda: alone(16_384, n_samples))}
+    for name in OURS:
+        cpu_s[f"{name}, engine.analyze"] = best_s(lambda name=name: analyze(t_s, x_px, y_px, SCREEN, detector=name))
+    if peers:
+        cpu_s["pymovements velocity + I-VT"] = ask_peers(peers, [(t_s, xy_px)], timed=True)
+    print("\nMillion samples per CPU second, 1000 Hz")
+    for name, seconds in cpu_s.items():
+        print(f"{name:30} {n_samples / seconds / 1e6:5.1f}")
+    print(f"adaptive, one live call of 4 samples: {best_s(lambda: alone(4, 40_000)) / 10_000 * 1e6:.0f} µs")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--peers", metavar="PYTHON")
+    options = parser.parse_args()
+    recordings = read_lund(options.data)
+    against_coders(recordings, options.peers)
+    against_tobii(options.data)
+    speed(recordings, options.peers)
+
+
+if __name__ == "__main__":
+    main()
