@@ -17,17 +17,19 @@ from numpy.typing import NDArray
 
 from engine import study as layout
 from engine.arrays import Bools, Ints, Records
+from engine.corrections import counted_readings
 from engine.errors import UserError
 from engine.images import ImageFolder, open_image
 from engine.images.folder import PSEUDONYMS
 from engine.importing import Importer
 from engine.messages import FIXATION
-from models.masks import lesion_of
+from models.masks import expert_mask
 from models.train.console import say, track
 from models.train.patients import PARTS, TEST, split
 from models.train.recipe import Recipe, Task
 from nodes.dwell import PRESETS, dwell_grid
 from nodes.features import features
+from nodes.labels.baseline import kind_of
 from nodes.labels.combine import NEEDED, combine_readers
 from nodes.predict import prepare, shrink
 
@@ -70,18 +72,11 @@ def load(sources: Sources, task: Task, recipe: Recipe) -> Cases:
     With expert masks also "expert" (n, S, S, 1) and "lesion_share", which is NaN where there is none.
     """
     study = sources.study
-    table = layout.read_table(study, "readings", _COLUMNS)
-    readings = [dict.fromkeys(_COLUMNS) | row for row in table.to_pylist()]
+    own, left_out = _readings(study)
     root = layout.images_folder(study, sources.images)
     if root is None:
         raise UserError(f"The study {study} does not know where its images are. Give --images DIR.")
-    folder, left_out = ImageFolder(root, study), Counter[str]()
-    own: dict[Key, list[Reading]] = defaultdict(list)
-    for reading in sorted(readings, key=lambda row: (row["image_id"], row["slice"] or 0)):
-        if reading["flags"]:
-            left_out["flagged readings"] += 1
-        else:
-            own[reading["image_id"], reading["slice"]].append(reading)
+    folder, n_readings = ImageFolder(root, study), sum(map(len, own.values()))
     read = Counter(image_id for image_id, _ in own)
     for option, ids in ("--labels", sources.labels), ("--patients", sources.patients):
         if ids and read and not ids.keys() & read.keys():
@@ -93,13 +88,13 @@ def load(sources: Sources, task: Task, recipe: Recipe) -> Cases:
 
     given = sources.labels | sources.test_labels
     labels = {key: _label(given.get(key[0]), rows, read[key[0]] > 1) for key, rows in own.items()}
-    pixels, patients = _decode(folder, list(own), recipe.size)
+    pixels, patients = decode(folder, list(own), recipe.size)
     columns = _gaze(study, own, recipe) if task == "classifier" else _masks(study, root, own, labels, recipe)
     if lacking := len(own) - len(columns):
         left_out["images without a gaze mask"] = lacking
     keys = list(columns)
     if not keys:
-        raise UserError(f"{study} has nothing to train on, in {len(readings)} readings. {_counted(left_out)}")
+        raise UserError(f"{study} has nothing to train on. {_counted(left_out)}")
     arrays = {name: np.array([columns[key][name] for key in keys]) for name in columns[keys[0]]}
     arrays["image"] = np.stack([pixels.pop(key) for key in keys])
     arrays["label"] = np.array([labels[key] for key in keys])
@@ -118,7 +113,7 @@ def load(sources: Sources, task: Task, recipe: Recipe) -> Cases:
     groups, split_by = _groups(keys, patients | sources.patients)
     strata = np.where(np.isnan(arrays["label"]), arrays.get("weak_label", 0) - 2, arrays["label"])
     held_out = np.array([image_id in sources.test_labels for image_id, _ in keys])
-    part = split(groups, np.nan_to_num(strata, nan=-2), recipe, held_out)
+    part = split(groups, np.nan_to_num(strata, nan=-3), recipe, held_out)
     if shared := int(((part == TEST) & ~held_out).sum() if held_out.any() else 0):
         left_out["images of the test set's patients"] = shared
         part[(part == TEST) & ~held_out] = "left out"
@@ -130,11 +125,26 @@ def load(sources: Sources, task: Task, recipe: Recipe) -> Cases:
         )
     origins = sorted({row["origin"] for rows in own.values() for row in rows})
     say(
-        f"{len(readings)} readings ({', '.join(origins)}). Images, split by {split_by}: "
+        f"{n_readings} readings ({', '.join(origins)}). Images, split by {split_by}: "
         f"{', '.join(f'{n} {name}' for name, n in counts.items())}. {_counted(left_out)}"
     )
-    facts = {"readings": len(readings), "origins": origins, "images": counts, "split_by": split_by}
+    facts = {"readings": n_readings, "origins": origins, "images": counts, "split_by": split_by}
     return Cases(keys, part, arrays, expert, facts | {"left_out": dict(left_out)})
+
+
+def _readings(study: Path) -> tuple[dict[Key, list[Reading]], Counter[str]]:
+    """The usable readings of each case, and why others are not."""
+    rows = [dict.fromkeys(_COLUMNS) | row for row in counted_readings(study, _COLUMNS).to_pylist()]
+    any_real = any(kind_of(row["origin"]) == "real" for row in rows)
+    own, left_out = defaultdict(list), Counter[str]()
+    for row in sorted(rows, key=lambda row: (row["image_id"], row["slice"] or 0)):
+        if row["flags"]:
+            left_out["flagged readings"] += 1
+        elif any_real and kind_of(row["origin"]) != "real":
+            left_out[f"{row['origin']} readings"] += 1
+        else:
+            own[row["image_id"], row["slice"]].append(row)
+    return own, left_out
 
 
 def _counted(left_out: Counter[str]) -> str:
@@ -157,14 +167,14 @@ def _groups(keys: list[Key], patients: dict[str, str]) -> tuple[list[str], str]:
     return [patients.get(image_id, image_id) for image_id, _ in keys], "patient" if known else "image"
 
 
-def _decode(folder: ImageFolder, keys: list[Key], size_px: int) -> tuple[dict[Key, Any], dict[str, str]]:
+def decode(folder: ImageFolder, keys: list[Key], size_px: int) -> tuple[dict[Key, Any], dict[str, str]]:
     """Prepared pixels, and the patients that are known. Every bad image is found before giving up."""
     slices: dict[str, list[Key]] = defaultdict(list)
     for key in keys:
         slices[key[0]].append(key)
     pixels, patients, problems = {}, {}, []
 
-    def decode(image_id: str, path: Path) -> None:
+    def read(image_id: str, path: Path) -> None:
         try:
             image = open_image(path, image_id)
             pixels.update({key: prepare(image.pixels(key[1]), size_px) for key in slices[image_id]})
@@ -180,7 +190,7 @@ def _decode(folder: ImageFolder, keys: list[Key], size_px: int) -> tuple[dict[Ke
         except UserError as error:
             problems.append(str(error))
     with ThreadPoolExecutor(min(psutil.cpu_count() or 1, 8)) as pool:
-        list(track(pool.map(decode, paths, paths.values()), "Reading images", len(paths)))
+        list(track(pool.map(read, paths, paths.values()), "Reading images", len(paths)))
     if problems:
         shown = "\n".join(sorted(problems)[:20])
         raise UserError(f"{len(problems)} of {len(slices)} images are missing or unreadable:\n{shown}")
@@ -254,16 +264,6 @@ def _replay_with_masks(study: Path, images: Path, scratch: Path) -> Path:
     for journal in track(importer.sessions_of(study), "Making the gaze masks"):
         importer.add(journal)
     return scratch
-
-
-def expert_mask(pictures: ImageFolder, experts: ImageFolder, image_id: str, slice_: int | None) -> Bools | None:
-    path = pictures.path(image_id)
-    if (name := next(filter(experts.find, [image_id, path.name, path.stem]), None)) is None:
-        return None
-    image, outline = pictures.open(image_id), experts.open(name)
-    if (outline.size_px, outline.n_slices) != (image.size_px, image.n_slices):
-        raise UserError(f"The expert mask of '{image_id}' differs from it in size. Save it at the image's size.")
-    return lesion_of(outline.pixels(slice_))
 
 
 def _mask_folder(masks: Path) -> ImageFolder:

@@ -59,7 +59,7 @@ class Run(NamedTuple):
     @property
     def batch(self) -> int:
         """Smaller for a small study, which would otherwise get too few steps to learn anything."""
-        return min(self.recipe.batch, max(self.epoch_size // 8, 4))
+        return min(self.recipe.batch, max(self.epoch_size // self.recipe.min_steps, 4))
 
 
 class Trainer:

@@ -16,7 +16,7 @@ GAIN = 3
 
 
 def is_transformer(recipe: Recipe) -> bool:
-    return recipe.backbone.startswith("vit_")
+    return timm.models.is_model_in_modules(recipe.backbone, ["vision_transformer"])
 
 
 def resize(maps: Tensor, like: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     size: Annotated[int, Meta(ge=32, le=MAX_SIZE_PX)] = 224
     epochs: Annotated[int, Meta(ge=1, le=10_000)] = 15
     batch: Annotated[int, Meta(ge=2, le=4096)] = 32
+    min_steps: Annotated[int, Meta(ge=1)] = 8  # in an epoch; a small study's batch shrinks for it, down to 4
     lr: Annotated[float, Meta(gt=0, le=1)] = 1e-3
     weight_decay: Weight = 0.0
     schedule: Literal["warm-cosine", "cosine", "constant"] = "warm-cosine"
@@ -46,6 +47,7 @@ PRESETS: dict[tuple[Task, str], dict[str, Any]] = {
         "lr": 1e-4,
         "weight_decay": 1e-4,
         "schedule": "cosine",
+        "min_steps": 1,
         "augment": False,
         "validation_share": 0.16,
         "soft_labels": False,
@@ -60,6 +62,7 @@ PRESETS: dict[tuple[Task, str], dict[str, Any]] = {
         "batch": 16,
         "lr": 1e-5,
         "schedule": "constant",
+        "min_steps": 1,
         "augment": False,
         "test_share": 0.14,
         "validation_share": 0.17,

@@ -1,0 +1,133 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engine.errors import UserError
+from models.train.cases import Sources, load
+from models.train.patients import read_patients, split
+from models.train.recipe import Recipe, make_recipe, parse_settings
+from tests import dicoms
+from tests.studies import squares
+
+RECIPE = Recipe(size=32)
+
+
+def rewrite(study, change):
+    for path in study.glob("readings/*.parquet"):
+        table = pq.read_table(path)
+        pq.write_table(pa.Table.from_pylist(change(table.to_pylist()), table.schema), path)
+
+
+def parts_of(cases):
+    return {image_id: part for (image_id, _), part in zip(cases.keys, cases.part, strict=True)}
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 1)), min_size=1, max_size=80), st.randoms())
+def test_a_split_keeps_groups_whole_and_ignores_their_order(cases, random):
+    def parts():
+        groups, strata = [str(group) for group, _ in cases], np.array([stratum for _, stratum in cases])
+        return set(zip(groups, split(groups, strata, RECIPE, np.zeros(len(cases), bool)), strict=True))
+
+    before = parts()
+    random.shuffle(cases)
+    assert parts() == before
+    assert len(before) == len({group for group, _ in cases})
+    if len({group for group, stratum in cases if stratum}) >= 3:
+        assert {part for _, part in before} == {"train", "validation", "test"}
+
+
+def test_cases_hold_the_gaze_of_their_image(made):
+    cases = load(Sources(made.study, masks=made.masks, labels=made.labels), "classifier", RECIPE)
+    abnormal, arrays = cases.arrays["label"] == 1, cases.arrays
+    assert cases.facts["images"] == {"train": 28, "validation": 4, "test": 8}
+    assert np.array_equal(arrays["image"].max((1, 2, 3)) == 255, abnormal)
+    assert np.allclose(arrays["dwell"][abnormal, :, :15].sum((1, 2, 3)), 1)  # the squares lie on the left
+    assert arrays["diffusivity"][abnormal].mean() > 2 * arrays["diffusivity"][~abnormal].mean()
+    assert np.allclose(arrays["lesion_share"], abnormal * 16 * 18 / (48 * 64))
+
+
+def test_dicom_patients_stay_together_and_out_of_the_facts(tmp_path):
+    made = squares(tmp_path, 24, with_masks=False)
+    for number in range(24):
+        image = dicoms.dicom(np.eye(8, dtype=np.uint8), PatientID=f"{dicoms.NAME}{number // 3}")
+        dicoms.save(tmp_path / "dicom" / f"case{number}.dcm", image)
+    cases = load(Sources(made.study, tmp_path / "dicom"), "classifier", RECIPE)
+    assert len({(int(image_id[4:]) // 3, part) for image_id, part in parts_of(cases).items()}) == 8
+    assert cases.facts["split_by"] == "patient"
+    assert dicoms.NAME not in repr(cases)
+
+
+def test_flagged_readings_are_counted_and_readings_of_one_image_are_merged(tmp_path):
+    made = squares(tmp_path, 12)
+
+    def change(rows):
+        again = [rows[5] | {"reader_label": 1}, rows[5] | {"reader_label": 0, "origin": "simulated"}]
+        return [rows[0] | {"flags": ["lost"]}, *rows[1:], *again]
+
+    rewrite(made.study, change)
+    cases = load(Sources(made.study), "classifier", RECIPE)
+    assert cases.facts["left_out"] == {"flagged readings": 1, "simulated readings": 1}
+    assert sorted(parts_of(cases)) == sorted(f"case{i}" for i in range(1, 12))
+    assert cases.arrays["label"][cases.keys.index(("case5", None))] == 1
+
+
+def test_every_bad_image_is_named(tmp_path):
+    made = squares(tmp_path, 8)
+    (made.images / "case2.png").unlink()
+    (made.images / "case5.png").write_bytes((made.images / "case5.png").read_bytes()[:200])
+    with pytest.raises(UserError, match=r"(?s)2 of 8 images.*'case2' is not in.*'case5' cannot"):
+        load(Sources(made.study), "classifier", RECIPE)
+
+
+def test_a_given_test_set_needs_no_readings_and_takes_its_patients_along(made, tmp_path):
+    own = squares(tmp_path, 12)
+    for name in "case20.png", "case21.png":
+        (own.images / name).write_bytes((made.images / name).read_bytes())
+    patients = {"case20": "a", "case3": "a", "case21": "b"}
+    sources = Sources(own.study, test_labels={"case20": 0, "case21": 1}, patients=patients)
+    cases = load(sources, "classifier", RECIPE)
+    assert [cases.keys[row][0] for row in cases.rows("test", "label")] == ["case20", "case21"]
+    assert parts_of(cases)["case3"] == "left out"
+
+
+def test_masks_are_made_for_a_study_that_has_none_and_are_empty_only_for_normal_images(made, tmp_path):
+    bare = squares(tmp_path, with_masks=False)
+    cases = load(Sources(bare.study, bare.images, labels=bare.labels), "segmenter", RECIPE)
+    usual = load(Sources(made.study, labels=made.labels), "segmenter", RECIPE)
+    assert np.array_equal(cases.arrays["mask"], usual.arrays["mask"])
+    assert np.array_equal(cases.arrays["mask"].any((1, 2, 3)), cases.arrays["label"] == 1)
+
+
+def test_a_lost_mask_is_left_out_and_a_tiny_study_is_refused(tmp_path):
+    made = squares(tmp_path, 4)
+    masks = sorted(made.study.glob("mask_png/*"))
+    masks[0].unlink()
+    assert load(Sources(made.study), "segmenter", RECIPE).facts["left_out"] == {"images without a gaze mask": 1}
+    masks[1].unlink()
+    with pytest.raises(UserError, match="too few"):
+        load(Sources(made.study), "segmenter", RECIPE)
+
+
+def test_ids_that_match_nothing_are_refused(made):
+    with pytest.raises(UserError, match="--labels"):
+        load(Sources(made.study, labels={"case1.png": 1}), "classifier", RECIPE)
+
+
+def test_patients_are_read_as_people_save_them(tmp_path):
+    (tmp_path / "p.csv").write_text("Our list\nImage ID;Patient\na;007\n\nb;\nc;007\n")
+    assert read_patients(tmp_path / "p.csv") == {"a": "007", "c": "007"}
+    (tmp_path / "p.csv").write_text("image_id,patient\na,1\na,2\n")
+    with pytest.raises(UserError, match="another patient"):
+        read_patients(tmp_path / "p.csv")
+
+
+def test_settings():
+    recipe = make_recipe("classifier", "paper", **parse_settings(["lr=3e-4", "helpers={time: 1}"]))
+    assert (recipe.lr, recipe.helpers, recipe.augment, recipe.frozen_stages) == (3e-4, {"time": 1}, False, 0)
+    assert make_recipe("segmenter", pretrained=False).backbone == "resnet18"
+    for bad in "epochs=0", "size=1e9", "speed=2", "lr", "helpers={pupil: 1}":
+        with pytest.raises(UserError):
+            make_recipe("classifier", **parse_settings([bad]))

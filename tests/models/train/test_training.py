@@ -1,0 +1,141 @@
+# ruff: noqa: E402
+import json
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from engine.errors import UserError
+from models.train import export, loop, report, step
+from models.train.cases import Sources, load
+from models.train.classifier import Classifiers
+from models.train.methods import METHODS, GazeMtl, helper_target
+from models.train.networks import Convolutional, Segmenter
+from models.train.recipe import make_recipe
+from models.train.segmenter import Segmenters
+from nodes.predict import Card, Model
+from tests.studies import TINY
+
+pytestmark = pytest.mark.usefixtures("one_thread")
+
+
+def setup(made, folder, task="classifier", seeds=1, labels=None, preset="default", **changes):
+    recipe = make_recipe(task, preset, **TINY | changes)
+    cases = load(Sources(made.study, masks=made.masks, labels=made.labels if labels is None else labels), task, recipe)
+    trainer = loop.Trainer(cases.arrays, recipe, folder, torch.device("cpu"))
+    return (Classifiers if task == "classifier" else Segmenters)(cases, trainer, recipe, range(seeds))
+
+
+def test_every_method_learns_in_its_own_way(made, tmp_path):
+    classifiers = setup(made, tmp_path, epochs=4, size=64)
+    results = classifiers.train(classifiers.choose(["all"])).results
+    assert list(results["methods"]) == list(METHODS)
+    assert {name: figures["auroc"]["mean"] for name, figures in results["methods"].items()} == pytest.approx(
+        dict.fromkeys(METHODS, 1), abs=0.2
+    )
+    assert len({runs[0][-1][0] for runs in results["history"].values()}) == len(METHODS)
+    assert results["methods"]["cam-reg"]["cam_overlap"]["mean"] > 0.5
+
+
+def test_gaze_ws_never_sees_a_label(made, tmp_path):
+    classifiers = setup(made, tmp_path / "a")
+    run = classifiers.run("gaze-ws", 0)
+    before = classifiers.outcome("gaze-ws", run)
+    classifiers.cases.arrays["label"][:] = classifiers.trainer.data["label"][:] = np.nan
+    classifiers.trainer.folder = tmp_path / "b"
+    after = classifiers.outcome("gaze-ws", run)
+    assert (after["scores"], after["threshold"]) == (before["scores"], before["threshold"])
+
+
+def test_the_default_method_follows_the_labels(made, tmp_path):
+    assert setup(made, tmp_path).choose([]) == ["gaze-mtl"]
+    unlabelled = setup(made, tmp_path, labels={})
+    assert unlabelled.choose([]) == ["gaze-ws"]
+    with pytest.raises(UserError, match="needs labels"):
+        unlabelled.choose(["hm-reg"])
+
+
+def test_analyses_over_seeds(made, tmp_path):
+    trained = setup(made, tmp_path, seeds=2, epochs=1, min_steps=1).train(["image-only"], curve=True, transfer=True)
+    curve, transfer = trained.results["learning_curve"]["image-only"], trained.results["transfer"]
+    assert [point["images"] for point in curve] == [4, 7, 14, 28]
+    assert curve[-1]["seeds"] == trained.results["methods"]["image-only"]["auroc"]["seeds"]
+    assert list(transfer) == ["salient_region", "diffusivity", "time"]
+    assert transfer["diffusivity"]["gaze_tl"]["ci95"] is not None
+    assert len(list(tmp_path.glob("*.safetensors"))) == 1  # only that of the model to export
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_a_resumed_run_equals_an_unbroken_one(made, tmp_path, monkeypatch, bf16):
+    monkeypatch.setattr(step, "fast_bf16", lambda device: bf16)
+
+    def fit(folder, seed=0):
+        classifiers = setup(made, folder, min_steps=2)
+        network, history = classifiers.trainer.fit(GazeMtl, classifiers.run("gaze-mtl", seed))
+        return [each[:2] for each in history], network.head.weight.tolist()
+
+    def die(text):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "say", die)
+        fit(tmp_path / "broken")
+    said = []
+    monkeypatch.setattr(loop, "say", said.append)
+    assert fit(tmp_path / "broken") == fit(tmp_path / "whole") != fit(tmp_path / "whole", seed=1)
+    assert "resuming after epoch 1" in said[0]
+
+
+def test_augmenting_moves_an_image_and_its_gaze_together():
+    torch.manual_seed(0)
+    image, dwell = torch.zeros(16, 3, 60, 60), torch.zeros(16, 1, 30, 30)
+    image[:, :, 6:14, 6:14] = dwell[:, :, 3:7, 3:7] = 1
+    moved = step.augment({"image": image, "dwell": dwell, "label": torch.ones(16)})
+    regions = helper_target("salient_region", moved).argmax(1)
+    assert set(regions.tolist()) == {0, 2}
+    assert regions.equal(helper_target("salient_region", moved | {"dwell": moved["image"][:, :1]}).argmax(1))
+
+
+def test_frozen_stages_do_not_change(monkeypatch):
+    import timm
+
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **options: create(name, **options))
+    encoder = Convolutional(make_recipe("classifier", backbone="test_resnet")).train()
+    encoder({"image": torch.rand(2, 3, 64, 64)})[-1].sum().backward()
+    assert encoder.model.layer2[0].conv1.weight.grad is None
+    assert encoder.model.layer2[0].bn1.num_batches_tracked == 0
+    assert encoder.model.layer3[0].conv1.weight.grad is not None
+
+
+def test_the_papers_unet_takes_any_size_and_ignores_brightness():
+    network, image = Segmenter(make_recipe("segmenter", "paper"), {}), torch.rand(1, 3, 36, 36)
+    bright, dim = (network.probability({"image": each}) for each in (image, image / 2))
+    assert bright.shape == (1, 1, 36, 36)
+    assert torch.allclose(bright, dim, atol=1e-4)
+
+
+def test_a_segmenter_on_a_frozen_transformer_is_exported_whole(made, tmp_path, monkeypatch):
+    segmenters = setup(made, tmp_path, "segmenter", backbone="test_vit3", size=64, epochs=6, augment=False)
+    trained = segmenters.train()
+    report.write(tmp_path, "segmenter", trained, segmenters.cases, segmenters.trainer, segmenters.recipe, 0)
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert results["methods"]["expert"]["dice"]["mean"] > 0.8
+    assert results["methods"]["gaze"]["dice"]["mean"] > 0.6
+    assert results["methods"]["gaze"]["normals_left_empty"]["mean"] == 1
+    assert 0 <= results["equivalence"]["p"] <= 1
+    exported = Model(tmp_path / "model.onnx").probabilities(segmenters.cases.arrays["image"][trained.test])
+    assert np.allclose(exported, segmenters.trainer.apply(trained.network.probability, trained.test)[:, 0], atol=0.01)
+    assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
+
+
+def test_an_export_that_differs_is_not_written(tmp_path):
+    class Fickle(torch.nn.Module):
+        def forward(self, image):
+            return image.mean((2, 3)) + torch.compiler.is_exporting()
+
+    card = Card("classifier", 8, ("a", "b"), 0.5, {})
+    with pytest.raises(UserError, match="differs from PyTorch"):
+        export.export(Fickle(), card, np.zeros((3, 8, 8, 3), np.uint8), tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,95 @@
+import json
+
+import cv2
+import msgspec
+import numpy as np
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engine.errors import UserError
+from engine.messages import FIXATION, TRAIL, Reading
+from engine.study import read_table
+from nodes.predict import CARD_KEY, Card, Model, Predict, prepare
+from tests import dicoms
+from tests.helpers import engine, started, write_graph
+
+
+def brightness_model(path, task="classifier"):
+    """Its output is the brightness: of the whole image, or of each pixel."""
+    onnx = pytest.importorskip("onnx")
+    body = "a = GlobalAveragePool(image) out = Flatten(a)" if task == "classifier" else "out = Identity(image)"
+    header = '<ir_version: 9, opset_import: ["" : 18]>'
+    model = onnx.parser.parse_model(f"{header} g (float[N,3,16,16] image) => (float[] out) {{ {body} }}")
+    card = Card(task, 16, ("dark", "bright"), 0.5, {})
+    onnx.helper.set_model_props(model, {CARD_KEY: msgspec.json.encode(card).decode()})
+    onnx.save(model, path)
+    return path
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.integers(0, 255), st.booleans())
+def test_any_image_is_prepared_to_one_shape(height, width, level, colour):
+    prepared = prepare(np.full((height, width, 3)[: 2 + colour], level, np.uint8), 16)
+    assert prepared.shape == (16, 16, 3)
+    assert abs(prepared.astype(int) - level).max() <= 1
+
+
+def test_predict_draws_each_slice_and_goes_on_after_a_bad_file(tmp_path):
+    pixels = np.zeros((32, 64), np.uint8)
+    pixels[:16, 32:] = 255
+    stack = dicoms.save(tmp_path / "other/a.dcm", dicoms.dicom(np.stack([pixels, 255 - pixels])))
+    cv2.imwrite(str(tmp_path / "a.png"), pixels)
+    model, out = brightness_model(tmp_path / "model.onnx", "segmenter"), tmp_path / "out"
+    done = engine("predict", model, tmp_path / "a.png", tmp_path / "gone.png", stack, "--out", out, check=False)
+    assert done.returncode == 1
+    assert "gone.png" in done.stderr
+    lines = list(map(json.loads, done.stdout.splitlines()))
+    assert [line["slice"] for line in lines] == [None, 0, 1]
+    for line, expected in zip(lines, (pixels, pixels, 255 - pixels), strict=True):
+        assert (cv2.imread(line["mask"], 0) != expected).sum() <= 2  # a corner may be rounded
+
+
+def test_a_file_that_is_no_model_is_refused(tmp_path):
+    path = brightness_model(tmp_path / "model.onnx")
+    for content in b"", b"text", path.read_bytes()[:-20], path.read_bytes().replace(b"size_px", b"size_mm"):
+        path.write_bytes(content)
+        with pytest.raises(UserError, match="not a model from"):
+            Model(path)
+
+
+def test_the_node_flags_disagreement_and_survives_a_missing_image(tmp_path):
+    cv2.imwrite(str(tmp_path / "bright.png"), np.full((9, 9), 204, np.uint8))
+    warnings, settings = [], Predict(str(brightness_model(tmp_path / "model.onnx")))
+    node = started(settings, "label", tmp_path, images=tmp_path, notify=warnings.append)
+
+    def predict(image_id, weak_label=None, reader_label=None):
+        row = {"reading_id": "r", "image_id": image_id, "weak_label": weak_label, "reader_label": reader_label}
+        [result] = node.process(Reading(row, np.empty(0, FIXATION), np.empty(0, TRAIL), np.zeros((1, 1))))
+        return result.values
+
+    assert predict("bright")["probability"] == pytest.approx(0.8)
+    answers = [(None, None), (1, 1), (0, None), (1, 0)]
+    assert [predict("bright", *each)["second_look"] for each in answers] == [False, False, True, True]
+    assert not warnings
+    assert predict("gone")["label"] is None
+    assert "not in the image folder" in predict("gone")["error"]
+    assert len(warnings) == 1
+    with pytest.raises(UserError, match="--images"):
+        started(settings, "label", tmp_path)
+
+
+def test_a_live_graph_stores_a_prediction_for_each_reading(tmp_path):
+    brightness_model(tmp_path / "model.onnx")
+    graph = write_graph(tmp_path, "simulated", source={"readings": 3, "speed": 30})
+    content = yaml.safe_load(graph.read_text())
+    sinks = {name: content["nodes"].pop(name) for name in ("store", "publish")}
+    content["nodes"] |= {"predict": {"process": "predict", "inputs": ["label"], "model": "model.onnx"}, **sinks}
+    sinks["store"]["inputs"].append("predict")
+    graph.write_text(yaml.safe_dump(content, sort_keys=False))
+    engine("run", graph)
+    readings, predictions = (read_table(tmp_path / "study", name).to_pydict() for name in ("readings", "predictions"))
+    assert len(readings["reading_id"]) == 3
+    assert predictions["reading_id"] == readings["reading_id"]
+    assert predictions["reader_label"] == readings["reader_label"]
+    assert all(0 < each < 1 for each in predictions["probability"])
