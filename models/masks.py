@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold
 
 from engine.arrays import Bools, Records
+from engine.corrections import counted_readings
 from engine.errors import UserError
 from engine.images import ImageFolder, open_image
 from engine.images.folder import EXTENSIONS
@@ -138,7 +139,7 @@ def _viewings(study: Path) -> Iterator[tuple[str, int | None, Records]]:
     groups = table.select(["reading_id"]).append_column("row", [np.arange(len(table))])
     groups = groups.group_by("reading_id", use_threads=False).aggregate([("row", "list")])
     rows = dict(zip(groups["reading_id"].to_pylist(), groups["row_list"], strict=True))
-    readings = read_table(study, "readings", ["reading_id", "image_id", "slice", "reader_label", "start_s"])
+    readings = counted_readings(study, ["reading_id", "image_id", "slice", "reader_label", "start_s"])
     for reading in readings.sort_by([("image_id", "ascending"), ("start_s", "ascending")]).to_pylist():
         if reading["reading_id"] in rows and reading["reader_label"] != 0:
             own = fixations[rows[reading["reading_id"]].values.to_numpy()]

@@ -17,12 +17,12 @@ def labels(
     """Write one weak label per image, combined over its readers."""
     import csv
 
+    from engine.corrections import counted_readings
     from engine.export.cells import escape
-    from engine.study import read_table
     from nodes.labels.baseline import most_real
     from nodes.labels.combine import COMBINED, NEEDED, combine_readers
 
-    readings = read_table(study, "readings", [*NEEDED, "origin"])
+    readings = counted_readings(study, [*NEEDED, "origin"])
     if "weak_label" not in readings.column_names:
         raise UserError(f"{study} has no weak labels. Process it again with a graph that has a label node.")
     readings = most_real(readings)

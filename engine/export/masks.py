@@ -13,6 +13,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from engine import study as studies
 from engine.arrays import Bools
+from engine.corrections import counted_readings
 from engine.errors import UserError
 from engine.export.geometry import planes
 from engine.export.nifti import volumes
@@ -40,7 +41,7 @@ class Masks:
 
     def export(self, track: Callable[[list[list[Row]]], Iterable[list[Row]]]) -> Iterator[str]:
         """Write the files, and yield notes for the user. One bad image spoils no other."""
-        table = studies.read_table(self._study, "readings", [*COLUMNS, "mask_path"])
+        table = counted_readings(self._study, [*COLUMNS, "mask_path"])
         stacks = defaultdict(list)
         for row in table.to_pylist():
             if row["mask_path"] and (self._study / row["mask_path"]).is_file():

@@ -13,6 +13,7 @@ import pyarrow.dataset
 import pyarrow.parquet as pq
 
 from engine import study as studies
+from engine.corrections import counted_readings
 from engine.export.cells import escape
 from engine.export.session import BLOCK_ROWS, Block, Session
 from engine.messages import Event
@@ -24,7 +25,7 @@ SPREADSHEET_ROWS = 1_048_576
 
 def export_csv(study: Path, out: Path, track: Callable[[list[Path]], Iterable[Path]]) -> Iterator[str]:
     """Write the files, and yield notes for the user."""
-    readings = studies.read_table(study, "readings", ["reading_id", *OF_READING])
+    readings = counted_readings(study, ["reading_id", *OF_READING])
     lengths = []
     for folder in sorted(study.iterdir()):
         if folder.name == "private" or not (files := studies.table_files(study, folder.name)):
@@ -32,11 +33,11 @@ def export_csv(study: Path, out: Path, track: Callable[[list[Path]], Iterable[Pa
         schema = pa.unify_schemas([pq.read_schema(file) for file in files], promote_options="permissive")
         dataset = pa.dataset.dataset(files, schema)
         tables = _tables(dataset, [name for name in dataset.schema.names if name != "dwell_s"])
-        if "reading_id" in dataset.schema.names:
+        if "reading_id" in dataset.schema.names and folder.name != "corrections":
             tables = (_with_reading(table, readings) for table in tables)
         lengths.append(write_csv(out / f"{folder.name}.csv", tables))
         if "dwell_s" in dataset.schema.names:
-            cells = map(_dwell, _tables(dataset, ["reading_id", "origin", "dwell_s"]))
+            cells = (_dwell(_with_reading(table, readings)) for table in _tables(dataset, ["reading_id", "dwell_s"]))
             lengths.append(write_csv(out / "dwell.csv", cells))
     for path in track(studies.journals(study)):
         if (session := Session(path)).eyes:
@@ -83,7 +84,7 @@ def _tables(dataset: pa.dataset.Dataset, columns: list[str]) -> Iterator[pa.Tabl
 
 
 def _with_reading(table: pa.Table, readings: pa.Table) -> pa.Table:
-    """Rows of a reading that is still open are left out."""
+    """Rows of a reading that is still open, or superseded, are left out."""
     places = pc.index_in(table["reading_id"], readings["reading_id"].combine_chunks())
     table, own = table.filter(places.is_valid()), readings.take(places.drop_null())
     for name in OF_READING:

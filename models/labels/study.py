@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from engine import journal
 from engine.arrays import Floats, Ints
+from engine.corrections import counted_readings
 from engine.errors import UserError
-from engine.study import journals, read_table
+from engine.study import journals
 from models.labels import plots, scores
 from models.labels.fit import FOLDS, AsymmetryFit, GazeWsFit, best_f1_threshold, cross_validate
 from nodes.labels.baseline import NEEDED, clean, most_real
@@ -35,7 +36,7 @@ def fit_study(
     say: Callable[[str], None] = print,
 ) -> Model:
     """Write the model to `out` and its plots beside it."""
-    everything = read_table(study, "readings", list(dict.fromkeys(_COLUMNS)))
+    everything = counted_readings(study, list(dict.fromkeys(_COLUMNS)))
     readings = most_real(clean(everything))
     if len(readings) < (1 if labels else MIN_READINGS):
         raise UserError(

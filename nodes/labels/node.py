@@ -7,10 +7,11 @@ from typing import Annotated, Any, ClassVar
 import msgspec
 import numpy as np
 
+from engine.corrections import counted_readings
 from engine.errors import UserError
 from engine.messages import FIXATION, Reading
 from engine.node import Columns, Node, Run
-from engine.study import read_table, table_files
+from engine.study import table_files
 from nodes.dwell import Dwell
 from nodes.features import Features
 from nodes.labels import cues
@@ -107,5 +108,5 @@ class Label(Node):
 def _earlier(study: Path) -> list[Baseline]:
     if not table_files(study, "readings"):
         return []  # a new study starts without waiting for pyarrow
-    readings = clean(read_table(study, "readings", NEEDED))
+    readings = clean(counted_readings(study, NEEDED))
     return baselines(with_kind(readings)) if len(readings) else []

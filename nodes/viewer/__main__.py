@@ -23,6 +23,7 @@ def close_with_parent() -> None:
 
 try:
     station = open_station(msgspec.json.decode(sys.argv[2], type=Viewer), Path(sys.argv[1]), say)
+    station.search()
     say(OPENED)
     threading.Thread(target=close_with_parent, daemon=True).start()
     work(station, None)

@@ -34,7 +34,8 @@ class Desk:
         self._images = ImageFolder(self._root, link.study)
         station.pool.submit(preview.scanpaths, link, [])  # loads the kernels before the first trace
         if settings.reader is None:
-            settings.reader = _ask_reader(station)
+            code = _ask_reader(station)
+            settings.reader = next((known for known, _ in read if known and known.lower() == code.lower()), code)
         self._reader = settings.reader or None
         order = worklist.in_order(self._paths, self._reader, settings.seed)
         self._todo = deque(Case(image_id) for image_id in order if (self._reader, image_id) not in read)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import cv2
 import numpy as np
@@ -10,7 +11,8 @@ from engine import events
 from engine.images import Frame, Image, Window
 from engine.images.image import Pixels
 
-MIN_ZOOM, MAX_ZOOM = 0.25, 32.0  # of the size that fits
+MIN_ZOOM = 0.25  # of the size that fits
+MAX_SIDE_PX = 24_000  # on the screen; Qt draws nothing beyond 32,767
 CACHED_PIXELS = 100_000_000
 LEVEL_PX = 500  # a drag this long moves the level by one window, or changes its width e-fold
 
@@ -71,17 +73,17 @@ class Hanging:
         self._centre = middle + complex(min(max(off.real, -reach_x), reach_x), min(max(off.imag, -reach_y), reach_y))
 
     def magnify(self, factor: float, about_px: complex) -> None:
-        zoom = min(max(self.zoom * factor, MIN_ZOOM), MAX_ZOOM)
+        zoom = min(max(self.zoom * factor, MIN_ZOOM), MAX_SIDE_PX / (max(self.image.size_px) * self._fit))
         factor, self.zoom = zoom / self.zoom, zoom
         self.pan((self._centre - about_px) * (factor - 1))
 
     def level(self, by_px: complex) -> None:
-        """Right widens the window, and down raises its level."""
-        own = self._frame(self.slice).window
+        """Right widens the window, and down darkens the image."""
+        own, darker = self._frame(self.slice).window, -1 if self._frame(self.slice).inverted else 1
         center, width = self.window or own
         usual = own.width or 1.0
         width = float(np.clip(width * np.exp(by_px.real / LEVEL_PX), usual / 1000, usual * 100))
-        self.window = Window(center + width * by_px.imag / LEVEL_PX, width)
+        self.window = Window(center + darker * width * by_px.imag / LEVEL_PX, width)
 
     def status(self) -> str:
         center, width = self.window or self._frame(self.slice).window
@@ -93,7 +95,7 @@ class Hanging:
         return self.slice, min((int(self.rect[2]), int(self.rect[3])), self.image.size_px)
 
 
-def _scaled(frames: "functools._lru_cache_wrapper[Frame]", number: int, size_px: tuple[int, int]) -> Frame:
+def _scaled(frames: Callable[[int], Frame], number: int, size_px: tuple[int, int]) -> Frame:
     """Averages the stored values, so that fine detail does not alias and a new window costs little."""
     frame = frames(number)
     stored = frame.stored

@@ -39,15 +39,16 @@ class Viewer(Source):
     def start(self, run: Run) -> None:
         command = [sys.executable, "-P", "-m", "nodes.viewer", str(run.study), msgspec.json.encode(self).decode()]
         self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8")
-        self._opened, self._run = threading.Event(), run
+        self._opened, self._began, self._run = threading.Event(), False, run
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
         while not self._opened.wait(0.05):
             if self._child.poll() is not None:
-                raise UserError("The viewer could not open its window; the reason is above.")
+                raise UserError("The viewer did not start; the reason is above.")
 
     def stream(self, emit: Emit, stop: threading.Event) -> None:
         assert self._child.stdin
+        self._began = True
         while self._child.poll() is None and not stop.wait(0.02):
             pass
         self._child.stdin.close()  # which asks it to close, as does the death of this process
@@ -65,6 +66,9 @@ class Viewer(Source):
                 self._opened.set()
             else:
                 self._run.announce(line)
+        if self._opened.is_set() and not self._began:  # or the source would wait for this viewer for ever
+            print("The viewer was closed before recording began.", file=sys.stderr, flush=True)
+            os._exit(0)
 
 
 def require_qt() -> None:

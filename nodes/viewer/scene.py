@@ -76,7 +76,7 @@ def draw(painter: QPainter, scene: Scene, size_px: tuple[int, int]) -> None:
     painter.scale(unit, unit)
     width, top = size_px[0] / unit, area.height() / unit
     if scene.card:
-        _card(painter, scene.card, QPointF(width / 2, top / 2))
+        _card(painter, scene.card, QPointF(width / 2, top * (0.65 if scene.errors else 0.5)))  # clear of the dots
     _bar(painter, scene, QRectF(0, top, width, BAR + 1))
 
 

@@ -91,10 +91,10 @@ class Station:
         if hasattr(self, "link"):
             self.link.start_afresh()
         title, colour = (why, BAD) if why else ("Waiting for the engine", WARN)
-        advice = "Start it with `engine run graph.yaml`."
+        advice = ""
         while not (hasattr(self, "link") and self.link.greeted and not self._problem()):
             if local_clock() > searched_s + RETRY_S:
-                searched_s, advice = local_clock(), self._search()
+                searched_s, advice = local_clock(), self.search()
             if hasattr(self, "link"):
                 self.link.greet()
             card = Card(title, f"{'Your finished readings are safe. ' * bool(why)}{advice}", [QUIT], colour)
@@ -116,7 +116,7 @@ class Station:
         if self._lock:
             self._lock.release()
 
-    def _search(self) -> str:
+    def search(self) -> str:
         """Link up with the study's newest session, and say what is still missing."""
         studies = [self.study] if self.study else running_studies()
         sessions = [(study, header) for study in studies if (header := open_session(study))]
@@ -130,9 +130,10 @@ class Station:
             if hasattr(self, "link"):
                 self.link.close()
                 del self.link
+            assert header.graph.screen
+            self.window.adopt(header.graph.screen.size_px, header.origin == "mouse")
             self.link = Link(self.study, header, lambda: self.window.pointer_px)
-            self.window.adopt(self.link.screen.size_px, header.origin == "mouse")
-        if not self.window.in_place:
+        if self.link.greeted and not self.window.in_place:
             return "This window must fill the tracker's monitor."
         return "The engine is not recording. It may be starting, or waiting for the tracker; its terminal says."
 

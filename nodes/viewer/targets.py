@@ -19,7 +19,7 @@ from nodes.viewer.station import Station
 
 CALIBRATION = list(itertools.product((0.1, 0.5, 0.9), repeat=2))  # 0-1 of the screen
 # Other places than those, where a calibration is at its best.
-VALIDATION = [*itertools.product((0.2, 0.8), (0.15, 0.5, 0.85)), (0.5, 0.2), (0.5, 0.8), (0.4, 0.4)]
+VALIDATION = [*itertools.product((0.2, 0.8), (0.15, 0.5, 0.85)), (0.5, 0.15), (0.5, 0.4), (0.5, 0.85)]
 LATE_S = 0.3  # gaze may take this long to reach the journal
 MIN_DRIFT_DEG = 0.5  # less cannot be told from the error of one measurement
 MAX_DRIFT_DEG = 3.0  # more is no drift: the reader looked elsewhere, or the calibration is gone
@@ -106,20 +106,16 @@ def _calibrate_tobii(station: Station, tobii: Tobii) -> None:
     with Bridge(tobii.interpreter(header.graph.folder), station.say) as bridge:
         station.wait(pool.submit(bridge.connect, f"{header.session_id}-calibration", tobii.tracker), busy)
         station.wait(pool.submit(bridge.enter))
-        try:
-            for place in random.sample(CALIBRATION, len(CALIBRATION)):
-                for _ in range(2):
-                    _approach(station, place)
-                    if station.wait(pool.submit(bridge.collect, *place)):
-                        break
-                else:
-                    raise UserError("The tracker did not see your eyes at a dot. Check your position, and try again.")
-            if not station.wait(pool.submit(bridge.apply), busy):
-                raise UserError("The tracker found too little gaze to calibrate. Check your position, and try again.")
-        except (_Cancelled, UserError):
-            station.wait(pool.submit(bridge.leave))
-            raise
-        station.wait(pool.submit(bridge.leave))
+        for place in random.sample(CALIBRATION, len(CALIBRATION)):
+            for _ in range(2):
+                _approach(station, place)
+                if station.wait(pool.submit(bridge.collect, *place)):
+                    break
+            else:
+                raise UserError("The tracker did not see your eyes at a dot. Check your position, and try again.")
+        if not station.wait(pool.submit(bridge.apply), busy):
+            raise UserError("The tracker found too little gaze to calibrate. Check your position, and try again.")
+        station.wait(pool.submit(bridge.leave))  # as closing the bridge does, after an error
         station.wait(pool.submit(bridge.close))
     station.say("The tracker has a new calibration.")
 
