@@ -1,13 +1,11 @@
 """Brings recordings, fixation tables and other studies' sessions into a study.
 
-Input is first copied to a journal and then replayed from it. So a bad file leaves nothing behind, and a
-file that is already there is known by its content.
+Input is first copied to a journal and then replayed from it. So a bad file leaves nothing behind, and an
+import that is killed is completed like any session. A file's session is named after its content.
 """
 
 import copy
 import hashlib
-import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,9 +35,7 @@ class Importer:
         """Another study's journals, oldest first. Its image folder carries over."""
         if not (paths := layout.journals(source)):
             raise UserError("This study has no journals to replay. Copy its journals folder too.")
-        images = layout.images_folder(source)
-        if images and images.is_dir() and not layout.images_folder(self.study):
-            layout.images_folder(self.study, images)
+        layout.adopt_images(self.study, source)
         return sorted(paths, key=lambda path: journal.header(path).created)
 
     def add(self, path: Path) -> str | None:
@@ -49,6 +45,10 @@ class Importer:
     def _add_file(self, path: Path) -> str | None:
         from engine.files import open_recording
 
+        with path.open("rb") as file:
+            session_id = f"file-{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
+        if layout.journal_path(self.study, session_id).exists():
+            return None
         recording = open_recording(path, self.screen or (self.graph.screen if self.graph else None), self.time_unit)
         graph = copy.deepcopy(self.graph) or graph_file.default()
         graph.screen = recording.screen or graph_file.DEFAULT_SCREEN  # which a fixation table never uses
@@ -60,8 +60,7 @@ class Importer:
             for note in recording.notes:
                 self.notify(note)
 
-        header = self._prepare(graph, "file-" + "0" * 16, recording.origin)
-        return self._add(header, records(), name_by_content=True)
+        return self._add(self._prepare(graph, session_id, recording.origin), records())
 
     def _add_session(self, path: Path) -> str | None:
         source = path.resolve().parents[1]
@@ -77,7 +76,7 @@ class Importer:
             kept = {} if self.graph else {k: v for k, v in header.gathered.items() if k not in changed}
             created, header = header.created, self._prepare(graph, header.session_id, header.origin, kept)
             header.created = created
-        return self._add(header, map(journal.record, messages), name_by_content=False)
+        return self._add(header, map(journal.record, messages))
 
     def _prepare(
         self, graph: Graph, session_id: str, origin: str, kept: dict[str, object] | None = None
@@ -86,34 +85,22 @@ class Importer:
         images = layout.images_folder(self.study)
         return session.prepare(graph, session_id, origin, self.study, images, False, self.notify, kept)
 
-    def _add(self, header: journal.Header, records: Iterable[bytes], name_by_content: bool) -> str | None:
-        with tempfile.TemporaryDirectory(dir=self.study / "journals", prefix=".draft-") as folder:
-            draft, digest, count = Path(folder) / "journal", hashlib.sha256(), 0
-            with draft.open("wb") as file:
-                file.write(journal.opening(header))
-                for record in records:
-                    file.write(record)
-                    digest.update(record)
-                    count += 1
-                if name_by_content:
-                    header.session_id = f"file-{digest.hexdigest()[:16]}"
-                    file.seek(0)
-                    file.write(journal.opening(header))
-                file.flush()
-                os.fsync(file.fileno())
-            path = layout.journal_path(self.study, header.session_id)
-            if path.exists():
-                return None
+    def _add(self, header: journal.Header, records: Iterable[bytes]) -> str | None:
+        path = layout.journal_path(self.study, header.session_id)
+        if path.exists():
+            return None
+        try:
             with session.claim(self.study, header.session_id) as ours:
-                if not ours:
+                if not ours or path.exists():  # another command is at it
                     return None
-                draft.replace(path)
-                try:
-                    messages = self._reporting(journal.read(path)[1], count)
-                    replay(header, messages, self.study, layout.images_folder(self.study), self.notify)
-                except UserError:
-                    session.discard(self.study, header.session_id)
-                    raise
+                with layout.writing(path) as file:
+                    file.write(journal.opening(header))
+                    count = sum(bool(file.write(record)) for record in records)
+                messages = self._reporting(journal.read(path)[1], count)
+                replay(header, messages, self.study, layout.images_folder(self.study), self.notify)
+        except UserError:
+            session.discard(self.study, header.session_id)
+            raise
         session.mark_complete(self.study, header.session_id)
         return header.session_id
 

@@ -77,6 +77,8 @@ def claim(study: Path, session_id: str) -> Iterator[bool]:
 
 
 def mark_complete(study: Path, session_id: str) -> None:
+    for draft in study.glob(f"*/.{session_id}.*.draft"):  # of a process that was killed
+        draft.unlink(missing_ok=True)
     shutil.rmtree(study / "open" / session_id, ignore_errors=True)
 
 

@@ -6,16 +6,19 @@ open/SESSION/                exists until all of a session's rows are stored, an
 private/                     paths to patient images; never exported
 """
 
+import contextlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from engine.errors import UserError
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+PSEUDONYMS = Path("private", "pseudonyms.json")
 
 
 def create(study: Path) -> None:
@@ -83,12 +86,30 @@ def images_folder(study: Path, given: Path | None = None) -> Path | None:
     return given
 
 
+def adopt_images(study: Path, source: Path) -> None:
+    """Let `study` find the images of sessions that it takes over from `source`."""
+    images = images_folder(source)
+    if images and images.is_dir() and not images_folder(study):
+        images_folder(study, images)
+    if (source / PSEUDONYMS).exists():
+        theirs = json.loads((source / PSEUDONYMS).read_bytes())
+        ours = json.loads((study / PSEUDONYMS).read_bytes()) if (study / PSEUDONYMS).exists() else theirs
+        (study / PSEUDONYMS).parent.mkdir(mode=0o700, exist_ok=True)
+        write_whole(study / PSEUDONYMS, json.dumps(ours | {"images": theirs["images"] | ours["images"]}).encode())
+
+
 def write_whole(path: Path, data: bytes) -> None:
+    with writing(path) as file:
+        file.write(data)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
     """Readers, and a crash, see the old file or the new one. Parquet readers skip the hidden draft."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         with draft.open("wb") as file:
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

@@ -9,9 +9,9 @@ import msgspec
 
 from engine.errors import UserError
 from engine.images.image import Image, check_stack, discreetly
+from engine.study import PSEUDONYMS
 
 EXTENSIONS = (".dcm", ".dicom", ".ima", ".png", ".jpg", ".jpeg")
-PSEUDONYMS = Path("private", "pseudonyms.json")
 _MTIME_STEP_NS = 2_000_000_000  # the coarsest in use (FAT)
 
 

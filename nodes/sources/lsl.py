@@ -31,6 +31,7 @@ class Lsl(Source):
 
     emits = (Gaze, Event, Tick, Fault, Stream)
     search_s: ClassVar[float] = 0.7  # long enough for a second matching stream to show itself
+    max_chunk: ClassVar[int] = 1  # or Tobii's connector would send 20 s of samples at a time
 
     gaze: str | None = None  # a name or source id, where several streams match
     events: str | None = None
@@ -44,7 +45,7 @@ class Lsl(Source):
     def start(self, run: Run) -> None:
         confine_lsl(self.hosts)
         self._run, self._screen = run, run.screen
-        self._gaze = streams.Connection("gaze", self.gaze, streams.is_gaze, bool(self.hosts))
+        self._gaze = streams.Connection("gaze", self.gaze, streams.is_gaze, bool(self.hosts), self.max_chunk)
         self._events = streams.Connection("events", self.events, streams.is_events, bool(self.hosts))
         self._resolver = pylsl.ContinuousResolver(forget_after=streams.FORGET_S)
         visible = self._wait_for_streams()

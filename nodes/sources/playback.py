@@ -1,5 +1,6 @@
 """Sends prepared gaze and events over real LSL, and receives them like a tracker's."""
 
+import itertools
 import threading
 import time
 from collections.abc import Iterable
@@ -25,6 +26,7 @@ PATIENCE_S = 30.0
 
 class Playback(Lsl):
     search_s = 0.0
+    max_chunk = 0  # as they are pushed
 
     speed: Speed = 1.0  # times faster than life
 
@@ -45,6 +47,8 @@ class Playback(Lsl):
         )
         self._n_sent = 0
         super().start(run)
+        messages = iter(self.messages())  # the first may take a while, which must not look like a stall
+        self._messages = itertools.chain(list(itertools.islice(messages, 1)), messages)
 
     def stream(self, emit: Emit, stop: threading.Event) -> None:
         sent = threading.Event()
@@ -69,7 +73,7 @@ class Playback(Lsl):
             stop.wait(max((t_s - began_s) / self.speed - (pylsl.local_clock() - began_s), 0))
             return float(max(t_s, began_s + (pylsl.local_clock() - began_s) * self.speed))
 
-        for message in self.messages():
+        for message in self._messages:
             if isinstance(message, Event):
                 shift_s = began_s - message.t_s if shift_s is None else shift_s
                 wait_until(message.t_s + shift_s)

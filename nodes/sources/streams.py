@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pylsl
 
 from engine.errors import UserError
@@ -27,8 +28,11 @@ def describe(info: pylsl.StreamInfo) -> str:
 class Connection:
     """The stream whose name or source id is `wanted`, or else the one that `is_usual`."""
 
-    def __init__(self, setting: str, wanted: str | None, is_usual: Callable[[Any], bool], remote: bool) -> None:
+    def __init__(
+        self, setting: str, wanted: str | None, is_usual: Callable[[Any], bool], remote: bool, max_chunk: int = 1
+    ) -> None:
         self._setting, self._wanted, self._is_usual, self._remote = setting, wanted, is_usual, remote
+        self._max_chunk = max_chunk
         self.inlet: pylsl.StreamInlet = None
         self.info: pylsl.StreamInfo = None
 
@@ -58,18 +62,21 @@ class Connection:
         return True
 
     def pull(self, max_samples: int, timeout_s: float) -> tuple[Any, Any]:
-        """Whatever has arrived, as soon as anything has."""
+        """The backlog if there is one, or else the next sample the moment it arrives."""
         try:
-            values, stamps_s = self.inlet.pull_chunk(timeout_s, max_samples, min_samples=1, as_numpy=True)
+            if self.inlet.samples_available():
+                values, stamps_s = self.inlet.pull_chunk(0.0, max_samples, as_numpy=True)
+            else:
+                value, stamp_s = self.inlet.pull_sample(timeout_s)
+                values, stamps_s = ((), ()) if value is None else (value[None], np.array([stamp_s]))
         except pylsl.util.LostError:  # a stream without a source id, until `follow_restart` replaces it
             time.sleep(timeout_s)
             return (), ()
         return values, stamps_s
 
     def _open(self, info: pylsl.StreamInfo) -> None:
-        # Chunks of one: Tobii's connector would otherwise send 20 s at a time. No dejittering: it smears holes.
-        flags = pylsl.proc_clocksync if self._remote else pylsl.proc_none
-        inlet = pylsl.StreamInlet(info, max_chunklen=1, processing_flags=flags)
+        flags = pylsl.proc_clocksync if self._remote else pylsl.proc_none  # dejittering would smear holes
+        inlet = pylsl.StreamInlet(info, max_chunklen=self._max_chunk, processing_flags=flags, as_numpy=True)
         try:
             full = inlet.info(CONNECT_S)
             inlet.open_stream(CONNECT_S)

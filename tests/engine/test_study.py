@@ -39,7 +39,8 @@ def test_a_bad_file_spoils_no_other_and_a_repeated_one_is_skipped(tmp_path):
     bad.write_text(bad.read_text() + "soon,1,2,y\n")
     table = tmp_path / "table.csv"
     table.write_text("image_id,x,y,duration_s\n007,0.1,0.2,0.01\n007,1.2,0.2,5\n")
-    done = engine("process", bad, good, good, table, "--out", tmp_path / "s", *SCREEN_OPTIONS, check=False)
+    (copy := tmp_path / "copy.csv").write_bytes(good.read_bytes())
+    done = engine("process", bad, good, copy, table, "--out", tmp_path / "s", *SCREEN_OPTIONS, check=False)
     assert (done.returncode, "bad.csv" in done.stderr, "skipped" in done.stderr) == (1, True, True)
     rows = {row["image_id"]: row for row in ds.dataset(tmp_path / "s" / "readings").to_table().to_pylist()}
     assert sorted(rows) == ["007", "a", "b", "c"]

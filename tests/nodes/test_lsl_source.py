@@ -79,7 +79,7 @@ def test_gaze_in_unix_time_is_detected_and_brought_to_the_viewers_clock():
         tracker.look([time.time()], [1], [2])
         until(lambda: of(Fault, messages) and of(Event, messages))
     assert before_s - 0.001 <= stamps(messages)[0] <= pylsl.local_clock()
-    assert (of(Fault, messages)[0].flag, "different clocks" in warnings[0]) == ("foreign_clock", True)
+    assert (of(Fault, messages)[0].flag, "different clocks" in warnings[-1]) == ("foreign_clock", True)
 
 
 def test_streams_resolve_whichever_started_first():
