@@ -22,9 +22,10 @@ class Monitor(Node):
         from nodes.monitor.server import Server
         from nodes.monitor.site import Site
 
+        self._server = Server(self.port)
         self._scene, self._history = Scene(run.screen), History(run.study)
         self._site = Site(run, self._scene, self._history, self.pixels)
-        self._server = Server(self.port, self._site.routes)
+        self._server.serve(self._site.routes)
         run.announce(f"Monitor: {self._server.address}")
 
     def process(self, message: Gaze | Event | Fixations | Reading | Row | Status) -> tuple[()]:

@@ -48,14 +48,17 @@ class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = os.name != "nt"  # there it would let two programs share the port
     request_queue_size = MAX_CONNECTIONS
 
-    def __init__(self, port: int, routes: Routes) -> None:
+    def __init__(self, port: int) -> None:
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
             raise UserError(f"Cannot serve on 'port' {port} ({error.strerror}). Choose another, or 0.") from error
-        self.routes, self.token = routes, secrets.token_hex(16)
+        self.token = secrets.token_hex(16)
         self.address = f"http://127.0.0.1:{self.server_address[1]}/?token={self.token}"
         self._places = threading.Semaphore(MAX_CONNECTIONS)
+
+    def serve(self, routes: Routes) -> None:
+        self.routes = routes
         threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
 
     def close(self) -> None:

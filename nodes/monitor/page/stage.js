@@ -72,7 +72,7 @@ function paint(canvas, { size, image, mask, fixations = [], gaze = [], target, h
   };
 
   pen.translate((width - across) / 2, (height - down) / 2);
-  pen.fillStyle = "#1b2029";
+  Object.assign(pen, { fillStyle: "#1b2029", imageSmoothingQuality: "medium" });
   pen.fillRect(0, 0, across, down);
   for (const layer of [image, heat && fixations.length && heatmap(fixations, size), mask])
     if (layer) pen.drawImage(layer, 0, 0, across, down);
@@ -82,7 +82,7 @@ function paint(canvas, { size, image, mask, fixations = [], gaze = [], target, h
     line(latest, "#fffa", 1.2);
     Object.assign(pen, { font: "10px system-ui, sans-serif", textAlign: "center", textBaseline: "middle" });
     latest.forEach((fixation, i) => {
-      ring(fixation, 4 + 12 * Math.sqrt(Math.min(fixation[3], 3)), "#0d101566", "#fffd", 1.2);
+      ring(fixation, 4 + 12 * Math.sqrt(Math.min(fixation[3], 3)), "#0d101540", "#fffd", 1.2);
       pen.fillStyle = "#fff";
       pen.fillText(fixations.length - latest.length + i + 1, ...at(fixation));
     });

@@ -1,0 +1,86 @@
+"""When each session took place, and with which settings, models and versions."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import platform
+import textwrap
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow.parquet as pq
+
+from engine import journal, wire
+from engine import study as layout
+from engine.errors import UserError
+from engine.report.readings import Readings
+
+LIBRARIES = "gaze-engine", "numpy", "numba", "pyarrow", "scikit-learn"
+
+
+@dataclass
+class Session:
+    session_id: str
+    n_readings: int
+    setup: dict[str, Any]
+    created: datetime | None = None  # None if its journal is not at hand
+    source: str | None = None
+    number: int = 0  # of its set-up, from 1
+
+
+def sessions(study: Path, readings: Readings) -> list[Session]:
+    """Oldest first."""
+    files = {path.name.partition(".")[0]: path for path in study.glob("readings/*.parquet")}
+    counts = Counter(readings.looks["session_id"].to_pylist())
+    found = [_session(study, session_id, count, files[session_id]) for session_id, count in counts.items()]
+    return sorted(found, key=lambda session: session.created.timestamp() if session.created else 0)
+
+
+def setups(sessions: list[Session]) -> list[dict[str, Any]]:
+    """Each distinct set-up once. Numbers the sessions by theirs."""
+    found: dict[bytes, dict[str, Any]] = {}
+    for session in sessions:
+        fresh = session.setup | {"number": len(found) + 1, "n_sessions": 0, "n_readings": 0}
+        setup = found.setdefault(msgspec.json.encode(session.setup), fresh)
+        setup["n_sessions"] += 1
+        setup["n_readings"] += session.n_readings
+        session.number = setup["number"]
+    return list(found.values())
+
+
+def versions() -> dict[str, str]:
+    return {"Python": platform.python_version(), **{name: importlib.metadata.version(name) for name in LIBRARIES}}
+
+
+def _session(study: Path, session_id: str, count: int, file: Path) -> Session:
+    stored = pq.read_schema(file).metadata
+    setup = msgspec.json.decode(stored[b"settings"]) | {"version": stored[b"engine_version"].decode()}
+    hashes, session = msgspec.json.decode(stored[b"model_hashes"]), Session(session_id, count, setup)
+    with contextlib.suppress(OSError, UserError):  # tables are often passed on without the journals
+        header = journal.header(layout.journal_path(study, session_id))
+        session.created = datetime.fromisoformat(header.created).astimezone()
+        graph = header.graph
+        source = graph.nodes[graph.nodes[graph.using("journal")[0]].inputs[0]].use
+        session.source = "file" if header.origin == "file" else source
+        for name in graph.using("label"):  # its stored hash also covers the baselines, which grow with each session
+            model = header.gathered[name]["model"]
+            hashes[name] = hashlib.sha256(wire.encode(model)).hexdigest()
+            setup["nodes"][name] |= {key: model[key] for key in ("method", "threshold", "features")}
+    for name, settings in setup["nodes"].items():
+        shown = {key: textwrap.shorten(_shown(value), 300) for key, value in settings.items() if value is not None}
+        setup["nodes"][name] = shown | ({"sha256": hashes[name][:16]} if name in hashes else {})
+    return session
+
+
+def _shown(value: object) -> str:
+    """A user's own node may have a path among its settings, and a path may name a patient."""
+    if isinstance(value, dict):
+        return "(" + ", ".join(f"{key} {_shown(inner)}" for key, inner in value.items()) + ")"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_shown, value)) + "]"
+    text = f"{value:g}" if isinstance(value, float) else str(value)
+    return "(a path)" if "/" in text or "\\" in text else text

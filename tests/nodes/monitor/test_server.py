@@ -1,0 +1,158 @@
+"""The monitor node, fed by hand and asked over HTTP."""
+
+import contextlib
+import http.client
+import io
+import json
+import socket
+from urllib.parse import urlencode, urlsplit
+
+import numpy as np
+import PIL.Image
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engine.errors import UserError
+from engine.messages import FIXATION, TRAIL, Event, Fixations, Gaze, Reading, Row
+from nodes.monitor import server
+from nodes.monitor.node import Monitor
+from nodes.monitor.scene import Scene
+from nodes.readings.view import pack_view, screen_to_image
+from tests.helpers import SCREEN, image_on, started
+
+
+class Client:
+    def __init__(self, study, images=None, **settings):
+        said = []
+        (study / "open" / "test").mkdir(parents=True, exist_ok=True)
+        self.node = started(Monitor(**settings), "monitor", study, images, notify=said.append)
+        self.address = urlsplit(said[0].split()[-1])
+
+    def ask(self, path, method="GET", headers=None, **query):
+        query = urlencode({"token": self.address.query.removeprefix("token=")} | query)
+        with contextlib.closing(http.client.HTTPConnection(self.address.netloc, timeout=60)) as connection:
+            connection.request(method, f"{path}?{query}", headers=headers or {})
+            response = connection.getresponse()
+            return response.status, response.read()
+
+    def json(self, path, **query):
+        return json.loads(self.ask(path, **query)[1])
+
+    def close(self):
+        self.node.finish()
+
+
+@pytest.fixture
+def client(tmp_path):
+    with contextlib.closing(Client(tmp_path, tmp_path)) as client:
+        yield client
+
+
+def reading(number, **columns):
+    row = {"reading_id": f"r{number}", "image_id": "a", "flags": [], **columns}
+    return Reading(row, np.ones(2, FIXATION), np.zeros(50_000 if number == 1 else 5, TRAIL), np.zeros((1, 1)))
+
+
+def test_every_address_needs_the_token_and_a_local_host_and_origin(client):
+    assert client.address.hostname == "127.0.0.1"
+    for route in client.node._site.routes:
+        method, path = route.split()
+        for token in "", "0" * 32, "é":
+            assert client.ask(path, method, token=token)[0] == 403
+        for headers in (
+            {"Host": "monitor.example"},
+            {"Host": "localhost.example"},
+            {"Origin": "http://monitor.example"},
+            {"Origin": "http://127.0.0.1:1"},
+            {"Origin": "null"},
+        ):
+            assert client.ask(path, method, headers)[0] == 403
+    assert client.json("/state")["blind"]
+    tunnel = {"Host": "localhost:9000", "Origin": "http://localhost:9000"}
+    assert client.ask("/reveal", "POST", tunnel)[0] == 200
+    assert not client.json("/state")["blind"]
+
+
+def test_no_label_is_sent_while_blind(client, tmp_path):
+    (tmp_path / "mask.png").write_bytes(b"the mask")
+    client.node.process(Row("mask", {"reading_id": "r1", "mask_path": "mask.png", "area_px": 777}))
+    client.node.process(reading(1, weak_label=777, p_abnormal=777, reader_label=777, my_own=777, n_fixations=2))
+    client.node.process(Row("prediction", {"reading_id": "r1", "probability": 777}))
+    [entry] = client.json("/readings", last=1)
+    assert (entry["row"]["n_fixations"], "777" in str(entry)) == (2, False)
+    assert client.ask("/mask", number=1)[0] == 404
+    assert str(client.json("/readings", last=1, reveal=1)).count("777") == 6
+    assert client.ask("/mask", number=1, reveal=1) == (200, b"the mask")
+    assert client.json("/state")["blind"]  # one page's choice is its own
+
+
+def test_history_comes_in_pages_and_bad_requests_find_nothing(client):
+    for number in range(1, 251):
+        client.node.process(reading(number))
+    assert [entry["number"] for entry in client.json("/readings", last=999)] == list(range(250, 150, -1))
+    assert client.json("/readings", last=50)[-1]["row"]["reading_id"] == "r1"
+    assert 2000 < len(client.json("/replay", number=1)["trail"]) <= 4000
+    for number in 0, -1, 251, "x", "":
+        assert client.ask("/replay", number=number)[0] == 404
+    assert client.ask("/page/main.js")[0] == client.ask("/mask", number=2, reveal=1)[0] == 404
+
+
+def test_only_images_that_were_shown_are_sent_and_only_at_their_size(client, tmp_path):
+    for name in "a", "unseen", "resized":
+        PIL.Image.new("L", (3000, 1500), 90).save(tmp_path / f"{name}.png")
+    client.node.process(image_on(0, "resized"))
+    client.node.process(image_on(1, "a", size_px=(3000, 1500)))
+    picture = PIL.Image.open(io.BytesIO(client.ask("/image", id="a")[1]))
+    assert (picture.size, picture.getpixel((5, 5))) == ((1280, 640), 90)
+    assert client.ask("/image", id="unseen")[0] == client.ask("/image", id="a", slice=4)[0] == 404
+    assert b"another size" in client.ask("/image", id="resized")[1]
+    with contextlib.closing(Client(tmp_path, tmp_path, pixels=False)) as bare:
+        bare.node.process(image_on(1, "a", size_px=(3000, 1500)))
+        assert bare.ask("/image", id="a")[0] == 404
+
+
+def test_a_stalled_browser_holds_up_nothing_and_is_dropped(client, monkeypatch, capfd):
+    monkeypatch.setattr(server._Handler, "timeout", 0.5)
+    with socket.create_connection(("127.0.0.1", client.address.port), 60) as stalled:
+        request = f"GET /?{client.address.query} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
+        stalled.sendall(request * 500)
+        client.node.process(reading(1))
+        assert client.json("/state")["n_readings"] == 1
+        with pytest.raises(ConnectionError):  # once the server has given up on it
+            while True:
+                stalled.sendall(request)
+    assert not capfd.readouterr().err
+
+
+def test_a_port_in_use_is_named(client, tmp_path):
+    with pytest.raises(UserError, match=f"'port' {client.address.port}"):
+        Client(tmp_path, port=client.address.port)
+
+
+@given(st.tuples(*[st.floats(-3, 3)] * 6), st.floats(0, 1900), st.floats(0, 1000))
+def test_live_gaze_lands_where_the_engine_puts_it(to_image, x_px, y_px):
+    scene = Scene(SCREEN)
+    scene.add(image_on(0, size_px=(800, 600)))
+    scene.add(Event.of(0.1, "drift", x_px=20, y_px=-10))
+    scene.add(Event.of(1, "view", to_image=to_image))
+    eyes_px = np.array([[[5, 5]] * 2, [[np.nan, np.nan], [x_px + 20, y_px - 10]], [[np.nan, np.nan]] * 2])
+    scene.add(Gaze(np.array([0.99, 1.01, 1.02]), eyes_px))
+    scene._gaze[0] = np.inf, scene._gaze[0][1]  # however long this test takes
+    [point] = scene.snapshot()["gaze"]
+    expected = screen_to_image(pack_view(SCREEN, (800, 600), to_image, None, 0, 0), x_px, y_px)
+    assert point == pytest.approx(expected[:2], abs=1e-4)
+
+
+def test_the_scene_holds_only_this_looks_fixations_on_this_slice():
+    scene, rows = Scene(SCREEN), np.ones(1, FIXATION)  # it ends at 1 s
+    scene.add(image_on(0, slice=3))
+    for image_id, number in ("a", 3), ("a", 4), ("a", 4), ("other", 3):
+        scene.add(Fixations("r", image_id, number, rows))
+    scene.add(Event(1, "not JSON"))
+    assert len(scene.snapshot()["fixations"]) == 1
+    scene.add(Event.of(1, "view", slice=4))
+    assert len(scene.snapshot()["fixations"]) == 2
+    scene.add(image_on(2, slice=3))
+    scene.add(Fixations("r", "a", 3, rows))
+    assert not scene.snapshot()["fixations"]
