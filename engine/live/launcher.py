@@ -86,9 +86,11 @@ class Launcher:
     def run(self, folder: str, images: Path | None) -> None:
         on_stop(lambda _number, _frame: self._interrupt())
         self._inbox, address = protocol.inbox(self._context, folder, LAUNCHER)
-        for process in dict.fromkeys(spec.process for spec in self._graph.nodes.values()):
-            session_id, image_folder = self._header.session_id, str(images) if images else None
-            self._spawn(Plan(process, str(self._study), image_folder, session_id, self._links, folder, address))
+        homes = self._watch.running
+        urgent = [process for name, process in homes.items() if self._graph.node_class(name).urgent]
+        shared = str(self._study), str(images) if images else None, self._header.session_id, self._links, urgent
+        for process in dict.fromkeys(homes.values()):
+            self._spawn(Plan(process, *shared, folder, address))
         status_s = 0.0
         while self._watch.running and not self._abandoned:
             with contextlib.suppress(zmq.Again):

@@ -24,6 +24,7 @@ class Plan(msgspec.Struct):
     images: str | None
     session_id: str
     links: list[Link]
+    urgent: list[str]  # the processes of urgent nodes
     folder: str  # private to this run
     launcher: str  # address
 

@@ -22,6 +22,7 @@ from engine.messages import Message
 from engine.node import Source
 
 IDLE_S, BEAT_S = 0.1, 0.5
+HEAD_START_S = 0.001
 ORPHAN_S = 5  # how long to go on draining once the launcher is gone
 
 
@@ -42,6 +43,7 @@ class Worker:
         self._flow = TimedFlow({name: graph.build(name) for name in names}, plan.links, self._crashed, self._send)
         self._open_inputs = {name: set(graph.nodes[name].inputs) for name in names}
         self._broken: set[str] = set()
+        self._urgent, self._hurried, self._held = set(plan.urgent), False, list[tuple[str, bytes]]()
         self._turn = threading.Lock()  # sources call in from their own threads
         self._stop, self._done = threading.Event(), threading.Event()
         self._lag_s, self._turn_taken_s = 0.0, time.monotonic()
@@ -69,6 +71,7 @@ class Worker:
                 with self._turn:
                     for name, node in list(self._flow.nodes.items()):
                         self._flow.call(name, node.idle)
+                    self._release()
         self._done.set()
         threading.Event().wait()  # the launcher ends this process when all have had what it sent
 
@@ -109,11 +112,13 @@ class Worker:
                     for name, spec in self._graph.nodes.items():
                         if spec.process == frame.process:
                             self._input_ended(End(name, broken=True))
+            self._release()
 
     def _stream(self, name: str, source: Source) -> None:
         def emit(message: Message) -> None:
             with self._turn:
                 self._flow.emit(name, message)
+                self._release()
 
         try:
             source.stream(emit, self._stop)
@@ -125,11 +130,28 @@ class Worker:
     def _send(self, link: int, message: Message) -> None:
         data = wire.encode(Data(link, time.monotonic(), msgspec.Raw(wire.encode(message))))
         for process in self._destinations[link]:
-            if process == LAUNCHER:
-                with self._launcher_lock:
-                    self._launcher.send(data)
-            elif socket := self._outboxes.get(process):
-                socket.send(data)
+            if process in self._urgent:
+                self._post(process, data)
+                self._hurried = True
+            else:
+                self._held.append((process, data))
+
+    def _release(self) -> None:
+        """Send what was held. Its takers would otherwise wake first, and take the cores from the publisher."""
+        if self._held:
+            if self._hurried:
+                time.sleep(HEAD_START_S)
+            for process, data in self._held:
+                self._post(process, data)
+            self._held.clear()
+        self._hurried = False
+
+    def _post(self, process: str, data: bytes) -> None:
+        if process == LAUNCHER:
+            with self._launcher_lock:
+                self._launcher.send(data)
+        elif socket := self._outboxes.get(process):
+            socket.send(data)
 
     def _input_ended(self, end: End) -> None:
         for name, inputs in self._open_inputs.items():
@@ -152,6 +174,7 @@ class Worker:
 
     def _end(self, name: str) -> None:
         if self._flow.nodes.pop(name, None) is not None:
+            self._release()
             end = End(name, name in self._broken)
             for socket in self._outboxes.values():
                 socket.send(wire.encode(end))
@@ -162,8 +185,7 @@ class Worker:
         self._report(Said(text, warning))
 
     def _report(self, frame: protocol.Frame) -> None:
-        with self._launcher_lock:
-            self._launcher.send(wire.encode(frame))
+        self._post(LAUNCHER, wire.encode(frame))
 
     def _beat(self) -> None:
         while True:

@@ -100,20 +100,23 @@ class OpenReading:
         )
         if len(rows):
             self._n_fixations = self._fixations.put(self._n_fixations, rows, slices)
-            for number, part in _by_slice(rows, slices).items():
+            for number, part in self._by_slice(rows, slices).items():
                 yield Fixations(self._row_id(number), self.shown.image_id, _or_none(number), part)
 
     def close(self, t_s: float, answer: events.ImageOff) -> Iterator[Fixations | Scanpath]:
         """One scanpath per slice that was looked at, or a single empty one."""
         yield from self.settle(math.inf)
         self._tally.pause(t_s)
-        fixations, trails = self._fixations.split(self._n_fixations), self._trail.split(self._n_trail)
+        fixations, trails = (
+            self._by_slice(*self._fixations.first(self._n_fixations)),
+            self._by_slice(*self._trail.first(self._n_trail)),
+        )
         if self._rejected:
             trails = {number: rows[~np.isin(rows["trace"], self._rejected)] for number, rows in trails.items()}
             for number, rows in fixations.items():
                 trace = np.searchsorted(self._trace_starts_s, rows["start_s"], "right") * rows["tracing"]
                 fixations[number] = rows[~np.isin(trace, self._rejected)]
-        looked_at = [number for number, rows in fixations.items() if rows["on_image"].any()]
+        looked_at = [number for number, rows in fixations.items() if len(fixations) == 1 or rows["on_image"].any()]
         width, height = self.shown.size_px
         shared: dict[str, Any] = self._tally.columns()
         shared |= {"reader_id": self.shown.reader_id, "image_id": self.shown.image_id}
@@ -130,6 +133,15 @@ class OpenReading:
             row["supersedes"], superseded = superseded or None, []  # the first of a stack's rows names them all
             row["reader_label"] = self._label(answer, number)
             yield Scanpath(row, fixations.get(number, _NO_FIXATIONS), trails.get(number, NO_TRAIL))
+
+    def _by_slice(self, rows: Records, slices: Floats) -> dict[int, Records]:
+        if not len(rows):
+            return {}
+        if len(self._rows_by_slice) == 1:
+            return dict.fromkeys(self._rows_by_slice, rows)
+        order = np.argsort(slices, kind="stable")
+        numbers, starts = np.unique(slices[order], return_index=True)
+        return dict(zip(map(int, numbers), np.split(rows[order], starts[1:]), strict=True))
 
     def _label(self, answer: events.ImageOff, number: int) -> int | None:
         if answer.positive_slices and answer.label != 0 and number != NO_SLICE:
@@ -158,18 +170,8 @@ class _Pile:
         self.rows[at:end], self.slices[at:end] = rows, slices
         return end
 
-    def split(self, count: int) -> dict[int, Records]:
-        return _by_slice(self.rows[:count], self.slices[:count])
-
-
-def _by_slice(rows: Records, slices: Floats) -> dict[int, Records]:
-    if not len(rows):
-        return {}
-    if (slices == slices[0]).all():
-        return {int(slices[0]): rows}
-    order = np.argsort(slices, kind="stable")
-    numbers, starts = np.unique(slices[order], return_index=True)
-    return dict(zip(map(int, numbers), np.split(rows[order], starts[1:]), strict=True))
+    def first(self, count: int) -> tuple[Records, Floats]:
+        return self.rows[:count], self.slices[:count]
 
 
 def _or_none(number: int) -> int | None:
