@@ -87,14 +87,16 @@ def samples(contestants, rates_hz, seconds, rounds):
 
 def readings(seconds):
     print(
-        "\n| 600 Hz | Readings | From image_off, ms: p50, p99, max | From the last sample needed, ms: p50, p99 |\n|---|---|---|---|"
+        "\n| 600 Hz | Readings | From image_off, ms: p50, p99, max | From the last sample needed, ms: p50, p99 |\n"
+        "|---|---|---|---|"
     )
     for detector in "adaptive", "ivt":
         result, share_s = trial(lambda folder, use=detector: ours(folder, fixations={"use": use}), 600, seconds, 0.5)
         whole_ms = np.percentile([1000 * (arrived - off) for off, arrived in result.readings], [50, 99, 100])
         own_ms = np.percentile(1000 * share_s, [50, 99])
         print(
-            f"| {detector} | {len(share_s)} | {', '.join(f'{ms:.1f}' for ms in whole_ms)} | {own_ms[0]:.2f}, {own_ms[1]:.2f} |"
+            f"| {detector} | {len(share_s)} | {', '.join(f'{ms:.1f}' for ms in whole_ms)} | "
+            f"{own_ms[0]:.2f}, {own_ms[1]:.2f} |"
         )
 
 

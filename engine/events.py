@@ -1,6 +1,6 @@
 """Viewer events: their JSON form, and the view of an image that they describe."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -90,15 +90,25 @@ class ViewerOn(ViewerEvent, tag="viewer_on"):
     """A viewer starts afresh: a reading that is still open was interrupted, and no drift is corrected."""
 
 
-_DECODER = msgspec.json.Decoder(
-    (ImageOn | View | ImageOff | TraceOn | TraceOff | TraceRejected | Pause | Resume)
-    | (TargetOn | TargetOff | Drift | ViewerOn)
+class ViewerOff(ViewerOn, tag="viewer_off"):
+    """Added by the source when the viewer's stream closes, with the same effect."""
+
+
+_ANY = (ImageOn | View | ImageOff | TraceOn | TraceOff | TraceRejected | Pause | Resume) | (
+    TargetOn | TargetOff | Drift | ViewerOn | ViewerOff
 )
 
 
 def parse(text: str) -> ViewerEvent:
     """Raises `msgspec.DecodeError`, which names the bad key, if `text` is not a viewer event."""
-    event: ViewerEvent = _DECODER.decode(text)
+    try:
+        keys = msgspec.json.decode(text, type=dict[str, Any])
+    except RecursionError:
+        raise msgspec.DecodeError("JSON is nested too deeply") from None
+    # A reading is not lost over how a viewer's language writes 17, 1000 or 1.
+    keys |= {key: str(keys[key]) for key in ("image_id", "reader_id") if type(keys.get(key)) is int}
+    keys |= {"label": int(keys["label"])} if keys.get("label") in (0, 1) else {}
+    event: ViewerEvent = msgspec.convert(keys, _ANY, strict=False)
     return event
 
 

@@ -35,6 +35,7 @@ class Importer:
         """Another study's journals, oldest first. Its image folder carries over."""
         if not (paths := layout.journals(source)):
             raise UserError("This study has no journals to replay. Copy its journals folder too.")
+        layout.require(source)
         layout.adopt_images(self.study, source)
         return sorted(paths, key=lambda path: journal.header(path).created)
 

@@ -42,6 +42,7 @@ class Tick(Message):
     """A promise that no gaze or event stamped before `t_s` is still on its way."""
 
     t_s: float
+    stalled: bool = False  # gaze has stopped, so nobody should wait for its next sample
 
 
 class Fault(Message):

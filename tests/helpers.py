@@ -79,7 +79,10 @@ class Tracker:
         self.id, self._declared_hz = uuid.uuid4().hex, declared_hz
         self.source = {"gaze": f"gaze-{self.id}", "events": f"events-{self.id}"}
         self.plug_in()
-        self.events = private_outlet(pylsl.StreamInfo(self.source["events"], "Markers", 1, 0, "string", self.id))
+        self.events = self.events_outlet()
+
+    def events_outlet(self):
+        return private_outlet(pylsl.StreamInfo(self.source["events"], "Markers", 1, 0, "string", self.id))
 
     def plug_in(self, source_id=None):
         info = pylsl.StreamInfo(self.source["gaze"], "Test", 2, self._declared_hz, "double64", source_id or self.id)

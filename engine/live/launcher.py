@@ -1,6 +1,7 @@
 """Starts a graph's processes, watches them, and drains them."""
 
 import contextlib
+import math
 import os
 import pkgutil
 import secrets
@@ -30,6 +31,7 @@ from engine.node import Source
 from engine.replay import warn
 
 STATUS_S = 0.5
+SLOW_START_S = 5
 IMPATIENT_S = 3  # a second Ctrl-C after this long ends a run that will not drain
 
 
@@ -91,7 +93,7 @@ class Launcher:
         shared = str(self._study), str(images) if images else None, self._header.session_id, self._links, urgent
         for process in dict.fromkeys(homes.values()):
             self._spawn(Plan(process, *shared, folder, address))
-        status_s = 0.0
+        status_s, slow_s = 0.0, time.monotonic() + SLOW_START_S
         while self._watch.running and not self._abandoned:
             with contextlib.suppress(zmq.Again):
                 self._handle(protocol.decode(self._inbox.recv()))
@@ -103,6 +105,9 @@ class Launcher:
                 self._terminal.say("Finishing…")
                 for worker in self._workers.values():
                     _tell(worker, b"stop\n")
+            if time.monotonic() > slow_s and not self.began:
+                slow_s = math.inf
+                self._terminal.say("Starting… The first run after installing compiles for about 20 s.")
             if self.began and time.monotonic() > status_s:
                 status_s = time.monotonic() + STATUS_S
                 self._share_status()

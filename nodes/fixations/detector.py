@@ -51,7 +51,8 @@ class Detector(Node):
             yield from self._judge(message, final=False)
             return
         if isinstance(message, Tick) and len(self._held.t_s):
-            if message.t_s - self._held.t_s[-1] > self.max_gap_s:
+            silent_s = message.t_s - self._held.t_s[-1]
+            if silent_s > self.max_gap_s or (message.stalled and silent_s >= 0):
                 yield from self.finish()
             else:  # the promise cannot cover samples that are still held here
                 message = Tick(min(message.t_s, float(self._held.t_s[0])))

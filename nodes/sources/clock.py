@@ -6,7 +6,7 @@ from collections import deque
 import numpy as np
 
 from engine.arrays import Floats
-from engine.messages import Fault
+from engine.messages import Fault, Tick
 
 STEP_S = 0.5  # a smaller jump is disorder or a hole
 FOREIGN_S = 3600.0  # stamps this far from LSL's clock come from another one, such as Unix time
@@ -18,7 +18,7 @@ class Clocks:
 
     def __init__(self) -> None:
         self._anchors: dict[str, float] = {}
-        self._step_s = 0.0
+        self._step_s, self._first_arrived_s = 0.0, math.inf
         self._last_s = self._arrived_s = math.nan  # of the newest gaze sample
 
     @property
@@ -28,19 +28,23 @@ class Clocks:
 
     def event(self, stamp_s: float, now_s: float) -> tuple[float, list[Fault]]:
         t_s = stamp_s + self._anchor("events", stamp_s, now_s)
+        if abs(t_s + self._step_s - now_s) < abs(t_s - now_s):  # the clock that stepped is the viewer's too
+            t_s += self._step_s
         if abs(t_s - now_s) < WILD_S or abs(t_s - self._last_s) < WILD_S:
             return t_s, []
         return now_s, [Fault(now_s, now_s, "clock_step")]
 
     def gaze(self, stamps_s: Floats, now_s: float) -> tuple[Floats, list[Fault]]:
         offset_s = self._anchor("gaze", float(stamps_s[-1]), now_s) + self._step_s
+        self._first_arrived_s = min(self._first_arrived_s, now_s)
         t_s, faults = stamps_s + offset_s if offset_s else stamps_s, []
         if len(t_s) > 1 or abs(t_s[0] - self._last_s) > STEP_S:
             t_s = t_s.copy()
             for i in np.flatnonzero(abs(np.diff(t_s, prepend=self._last_s)) > STEP_S):
                 before_s = float(t_s[i - 1]) if i else self._last_s
                 # A jump forward is a hole, unless it puts a stream that was on time into the future.
-                if t_s[i] < before_s or before_s - STEP_S < now_s < t_s[i] - STEP_S:
+                was_on_time = now_s - self._first_arrived_s > STEP_S and before_s - STEP_S < now_s
+                if t_s[i] < before_s or (was_on_time and t_s[i] - STEP_S > now_s):
                     change_s = before_s + (1e-3 if i else now_s - self._arrived_s) - float(t_s[i])
                     if abs(self._step_s + change_s) < STEP_S:  # back on the true clock
                         change_s = -self._step_s
@@ -60,20 +64,28 @@ class Clocks:
 
 
 class Horizon:
-    """The time before which everything must have arrived: where the streams were `max_late_s` ago.
+    """The time before which everything must have arrived: where gaze was `max_late_s` ago.
 
-    It follows the stamps, so it holds for a replay at any speed, and for gaze that is always late. While
-    gaze is stalled it counts ticks, not seconds, so that a pause of this process does not look like a stall.
+    It follows the stamps, so it holds for a replay at any speed, and for gaze that is always late. It counts
+    ticks, not seconds, so that a pause of this process does not look like a stall.
     """
 
     def __init__(self, max_late_s: float, tick_s: float) -> None:
-        self._tick_s, self._last_gaze_s, self._stalled_s = tick_s, -math.inf, 0.0
-        self._history = deque([-math.inf], maxlen=round(max_late_s / tick_s) + 1)
+        self._max_late_s, self._tick_s, self._stalled_s = max_late_s, tick_s, 0.0
+        self._history = deque([(-math.inf, -math.inf)], maxlen=round(max_late_s / tick_s) + 1)
 
-    def tick(self, gaze_s: float, event_s: float) -> float:
-        """Takes the newest stamp of each stream."""
-        self._stalled_s = self._stalled_s + self._tick_s if gaze_s == self._last_gaze_s else 0.0
-        now_s = self._history[-1] + self._tick_s if self._stalled_s else gaze_s
-        self._last_gaze_s = gaze_s
-        self._history.append(max(now_s, event_s) if self._stalled_s > 1 else now_s)
-        return self._history[0]
+    @property
+    def event_s(self) -> float:
+        """The newest event of `max_late_s` ago."""
+        return self._history[0][1]
+
+    def tick(self, gaze_s: float, event_s: float, now_s: float) -> Tick:
+        """Takes the newest stamp of each stream, and LSL's time."""
+        self._history.append((gaze_s, event_s))
+        if self._history[0][0] != gaze_s:
+            self._stalled_s = 0.0
+            return Tick(self._history[0][0])
+        # Without gaze, go as far as the events whose time has come, and no further.
+        self._stalled_s += self._tick_s
+        reached_s = max(gaze_s + self._stalled_s, now_s - self._max_late_s)
+        return Tick(max(gaze_s, min(self.event_s, reached_s)), stalled=True)

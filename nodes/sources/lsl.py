@@ -23,7 +23,7 @@ from nodes.sources.network import check_hosts, confine_lsl
 
 TICK_S = 0.05
 TICKS_PER_REPORT = 10
-APART_S = 30.0
+AHEAD_S, APART_S = 0.75, 30.0
 
 
 class Lsl(Source):
@@ -46,7 +46,7 @@ class Lsl(Source):
         confine_lsl(self.hosts)
         self._run, self._screen = run, run.screen
         self._gaze = streams.Connection("gaze", self.gaze, streams.is_gaze, bool(self.hosts), self.max_chunk)
-        self._events = streams.Connection("events", self.events, streams.is_events, bool(self.hosts))
+        self._events = streams.WatchedConnection("events", self.events, streams.is_events, bool(self.hosts))
         self._resolver = pylsl.ContinuousResolver(forget_after=streams.FORGET_S)
         visible = self._wait_for_streams()
         self._gaze.choose(visible)
@@ -57,7 +57,7 @@ class Lsl(Source):
         run.announce(f"Gaze from {streams.describe(self._gaze.info)}, layout: {self._layout.name}")
         self._clocks, self._clocks_lock, self._meter = Clocks(), threading.Lock(), Meter()
         self._gaze_s = self._event_s = -math.inf  # the newest stamps that were emitted
-        self._warned: set[str] = set()
+        self._warned = False
         self.n_received = 0
 
     def stream(self, emit: Emit, stop: threading.Event) -> None:
@@ -113,9 +113,11 @@ class Lsl(Source):
             return self._clocks.gaze(stamps_s, now_s)
 
     def _pull_events(self, emit: Emit, timeout_s: float) -> bool:
-        values, stamps_s = self._events.pull(64, timeout_s)
-        if not len(stamps_s) and timeout_s:
-            self._events.follow_restart(self._resolver.results())
+        values, stamps_s = self._events.pull(64, timeout_s / 2)
+        if not len(stamps_s) and self._events.has_just_ended():
+            self._event_s = max(pylsl.local_clock(), self._event_s, self._gaze_s)
+            emit(Event.of(self._event_s, "viewer_off"))
+            self._run.announce("The viewer's event stream has closed. Recording goes on, in case it returns.")
         for value, stamp_s in zip(values, stamps_s, strict=True):
             now_s = pylsl.local_clock()
             with self._clocks_lock:
@@ -125,8 +127,8 @@ class Lsl(Source):
             emit(Event(t_s, value[0][:MAX_EVENT_BYTES].decode(errors="replace")))  # cut off, it is malformed
             self._event_s = t_s
             self.n_received += 1
-            if self._meter.lag_s is not None and abs(self._meter.lag_s - (now_s - t_s)) > APART_S:
-                self._warn_once("Gaze and viewer events are stamped by different clocks. Use LSL's for both.")
+            if abs(now_s - t_s) < AHEAD_S and abs(self._meter.lag_s or 0) > APART_S:
+                self._warn_of_clocks()
         return bool(len(stamps_s))
 
     def _tick(self, emit: Emit, stop: threading.Event, failed: Callable[[], bool]) -> None:
@@ -135,21 +137,23 @@ class Lsl(Source):
         while ticks_left and not failed():
             time.sleep(TICK_S)
             ticks_left, count = ticks_left - stop.is_set(), count + 1
-            until_s = horizon.tick(self._gaze_s, self._event_s)
-            if self._clocks.differ and not self._layout.epoch_clock and math.isfinite(self._gaze_s):
-                emit(Fault(self._gaze_s - 1, self._gaze_s + 1, "foreign_clock"))
-                self._warn_once(
-                    "Gaze and viewer events are stamped by different clocks (Unix time?). They are aligned by "
-                    "arrival, and readings are flagged. Stamp both with LSL's clock."
-                )
-            emit(Tick(until_s))
+            tick = horizon.tick(self._gaze_s, self._event_s, pylsl.local_clock())
+            on_time = self._meter.lag_s is not None and abs(self._meter.lag_s) < AHEAD_S
+            events_ahead = on_time and not tick.stalled and horizon.event_s > self._gaze_s + 2 * AHEAD_S
+            if events_ahead or (self._clocks.differ and not self._layout.epoch_clock and self._gaze_s > -math.inf):
+                emit(Fault(self._gaze_s - 1, max(self._gaze_s + 1, self._event_s), "foreign_clock"))
+                self._warn_of_clocks()
+            emit(tick)
             if count % TICKS_PER_REPORT == 0:
                 emit(self._meter.report(self._gaze.info.name()))
 
-    def _warn_once(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
-            self._run.notify(text)
+    def _warn_of_clocks(self) -> None:
+        if not self._warned:
+            self._warned = True
+            self._run.notify(
+                "Gaze and viewer events are stamped by different clocks (Unix time?), so readings are flagged. "
+                "Stamp both with LSL's local_clock()."
+            )
 
 
 def _until_drained(pull: Callable[[Emit, float], bool], emit: Emit, drain: threading.Event) -> None:

@@ -1,5 +1,6 @@
 """Finding one LSL stream among those that are visible, and staying connected to it."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Any
@@ -87,6 +88,35 @@ class Connection:
                 f"The stream {describe(info)} is visible but does not answer. Restart its program."
             ) from error
         self.info, self.inlet = full, inlet
+
+
+class WatchedConnection(Connection):
+    """For a stream whose silence is normal, so that its end has to be noticed.
+
+    Only an inlet that does not recover reports the end, but it also drops what it had queued. So that is the job of
+    a second inlet.
+    """
+
+    def has_just_ended(self) -> bool:
+        """Ask only when nothing is queued."""
+        try:
+            while self._sentinel and len(self._sentinel.pull_chunk(0.0, 64, as_numpy=True)[1]):
+                pass
+        except pylsl.util.LostError:
+            self.inlet = self._sentinel = None
+            return True
+        return False
+
+    def pull(self, max_samples: int, timeout_s: float) -> tuple[Any, Any]:
+        if self.inlet is None and timeout_s:  # look for its return without a pause: until then, events are lost
+            for info in self.matches(pylsl.resolve_byprop("name", self.info.name(), timeout=timeout_s))[:1]:
+                with contextlib.suppress(UserError):
+                    self._open(info)
+        return super().pull(max_samples, timeout_s) if self.inlet else ((), ())
+
+    def _open(self, info: pylsl.StreamInfo) -> None:
+        super()._open(info)
+        self._sentinel: pylsl.StreamInlet = pylsl.StreamInlet(info, recover=False)  # it connects at its first pull
 
 
 def _identity(info: pylsl.StreamInfo) -> str:

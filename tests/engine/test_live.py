@@ -179,6 +179,21 @@ def test_a_stalled_node_and_a_blocked_writer_are_reported_and_lose_nothing(tmp_p
     assert read_table(tmp_path / "study")["n_samples"].to_pylist() == [600, 2400]
 
 
+def test_a_reading_closes_when_gaze_stalls_and_bursts_lose_nothing(tmp_path):
+    tracker, start_s = Tracker(), pylsl.local_clock() - 100
+    with Running(write_graph(tmp_path, source=tracker.source)) as run:
+        run.wait_for("ready")
+        for number in range(3):
+            t, x, y = stare([(600, 340, 1.0), (900, 340, 1.0)], 100, start_s + 2.01 * number)
+            tracker.look(t[:150], x[:150], y[:150])
+            tracker.send(image_on(t[0]))
+            tracker.send(Event.of(t[-1] + 0.001, "image_off"))
+            tracker.look(t[150:], x[150:], y[150:])
+            run.wait_for(f"reading {number + 1}:")
+    rows = read_table(tmp_path / "study").to_pylist()
+    assert [(row["n_samples"], row["n_fixations"], row["flags"]) for row in rows] == [(200, 2, [])] * 3
+
+
 def test_a_fixation_table_is_replayed_through_lsl(tmp_path):
     rows = [f"i{n},{x},0.5,{duration}" for n in range(5) for x, duration in [(0.2, 0.3), (0.7, 0.2 + n / 10)]]
     (tmp_path / "table.csv").write_text("\n".join(["image_id,x,y,duration_s", *rows]))
@@ -195,3 +210,29 @@ def test_a_real_recording_gives_the_same_fixations_through_lsl_as_from_its_file(
     live, direct = (read_table(tmp_path / name, "fixations").to_pydict() for name in ("study", "direct"))
     assert len(direct["x"]) > 30
     assert live["x"] == pytest.approx(direct["x"], abs=1e-3)
+
+
+@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="limits another process's file size")
+def test_a_disk_that_refuses_writes_is_reported_and_nothing_is_lost(tmp_path):
+    tracker = Tracker()
+    with Running(write_graph(tmp_path, source=tracker.source)) as run:
+        run.wait_for("ready")
+        workers = {child.cmdline()[-1]: child for child in psutil.Process(run.process.pid).children()}
+        for name in "capture", "store":
+            workers[name].rlimit(psutil.RLIMIT_FSIZE, (100, psutil.RLIM_INFINITY))
+        read_image(tracker, "a")
+        for name, warning in ("capture", "The journal cannot be written"), ("store", "The study cannot be written"):
+            run.wait_for(warning)
+            assert ds.dataset(tmp_path / "study" / "readings").count_rows() == 0
+            workers[name].rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY,) * 2)
+        assert run.stop() == 0
+    engine("process", tmp_path / "study", "--out", tmp_path / "again")
+    assert read_table(tmp_path / "study")["n_samples"].to_pylist() == [50]
+    assert read_table(tmp_path / "again").equals(read_table(tmp_path / "study"))
+
+
+def test_two_engines_on_one_study_do_not_collide(tmp_path):
+    graph = write_graph(tmp_path, "simulated", source=QUICK)
+    with Running(graph) as first, Running(graph) as second:
+        assert (first.wait(), second.wait()) == (0, 0), first.output + second.output
+    assert len(set(read_table(tmp_path / "study")["reading_id"].to_pylist())) == 12

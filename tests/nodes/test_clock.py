@@ -23,6 +23,20 @@ def test_a_step_and_its_return_are_corrected_and_reported(chunk, step_s):
     assert flags == ["clock_step"] * 2
 
 
+@pytest.mark.parametrize("step_s", [-10, 3])
+@pytest.mark.parametrize("shared", [True, False])
+def test_events_follow_a_step_only_if_their_clock_made_it_too(step_s, shared):
+    clocks = Clocks()
+    for now_s in 5000 + np.arange(200) / 100:
+        clocks.gaze(np.array([now_s + step_s * (now_s > 5001)]), now_s)
+    assert clocks.event(5002 + step_s * shared, 5002.2)[0] == pytest.approx(5002)
+
+
+def test_a_hole_in_data_sent_all_at_once_is_no_step():
+    stamps_s = np.delete(5000 + np.arange(400) / 100, range(20, 300))
+    assert Clocks().gaze(stamps_s, 5000.0)[1] == []
+
+
 def test_a_hole_is_no_step():
     true_s = np.delete(5000 + np.arange(400) / 100, range(100, 300))
     t_s, flags = receive(true_s, true_s, 1)
@@ -36,7 +50,8 @@ def test_streams_that_share_a_foreign_clock_stay_aligned():
     assert (event_s - gaze_s, clocks.differ) == (pytest.approx(1), False)
 
 
-def test_the_horizon_trails_the_stamps_and_moves_on_through_a_stall():
+def test_the_horizon_trails_gaze_and_in_a_stall_goes_as_far_as_the_last_event():
     horizon = Horizon(max_late_s=0.2, tick_s=0.1)
-    ticks = [horizon.tick(gaze_s, -np.inf) for gaze_s in (10, 20, 30, 30, 30, 30, 30)]
-    assert ticks == pytest.approx([-np.inf, -np.inf, 10, 20, 30, 30.1, 30.2])
+    ticks = [horizon.tick(gaze_s, 30.25, now_s=0) for gaze_s in (10, 20, 30, 30, 30, 30, 30, 30)]
+    assert [tick.t_s for tick in ticks] == pytest.approx([-np.inf, -np.inf, 10, 20, 30.1, 30.2, 30.25, 30.25])
+    assert [tick.stalled for tick in ticks] == [False] * 4 + [True] * 4

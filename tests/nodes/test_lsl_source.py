@@ -64,7 +64,9 @@ def test_a_stall_is_shown_ticks_go_on_and_a_restarted_tracker_is_found(same_id):
         tracker.look([last_s := pylsl.local_clock()], [1], [2])
         until(lambda: stamps(messages))
         del tracker.gaze
-        until(lambda: any(tick.t_s > last_s + 0.2 for tick in of(Tick, messages)))
+        tracker.send(Event.of(last_s + 0.2, "image_off"))
+        until(lambda: Tick(last_s + 0.2, stalled=True) in of(Tick, messages))
+        until(lambda: of(Stream, messages))
         assert of(Stream, messages)[-1].rate_hz == 0
         tracker.plug_in(None if same_id else "new" + tracker.id)
         until(lambda: len(stamps(messages)) > 1, lambda: tracker.look([pylsl.local_clock()], [1], [2]))
@@ -80,6 +82,20 @@ def test_gaze_in_unix_time_is_detected_and_brought_to_the_viewers_clock():
         until(lambda: of(Fault, messages) and of(Event, messages))
     assert before_s - 0.001 <= stamps(messages)[0] <= pylsl.local_clock()
     assert (of(Fault, messages)[0].flag, "different clocks" in warnings[-1]) == ("foreign_clock", True)
+
+
+def test_a_viewer_that_dies_is_noticed_and_found_again():
+    tracker = Tracker()
+    with receiving(tracker) as messages:
+        tracker.send(first := Event.of(pylsl.local_clock(), "pause"))
+        until(lambda: of(Event, messages))
+        del tracker.events
+        until(lambda: len(of(Event, messages)) == 2)
+        tracker.events = tracker.events_outlet()
+        assert tracker.events.wait_for_consumers(60)
+        tracker.send(last := Event.of(pylsl.local_clock(), "resume"))
+        until(lambda: len(of(Event, messages)) == 3)
+    assert [event.text for event in of(Event, messages)] == [first.text, '{"event":"viewer_off"}', last.text]
 
 
 def test_streams_resolve_whichever_started_first():

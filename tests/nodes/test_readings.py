@@ -83,6 +83,16 @@ def test_a_malformed_event_flags_its_reading_and_is_never_quoted(capsys):
     assert "Jane" not in said
 
 
+def test_numbers_are_taken_however_a_viewer_writes_them():
+    [row], _ = read([(600, 340, 1.0)], image_on(0, 17, reader_id=3, size_px=(1000.0, 1000.0)), off(1, label=True))
+    assert (row["image_id"], row["reader_id"], row["reader_label"], row["flags"]) == ("17", "3", 1, [])
+
+
+def test_a_viewer_that_goes_away_interrupts_its_reading():
+    [row], _ = read([(600, 340, 1.0)], image_on(0), Event.of(0.495, "viewer_off"))
+    assert (row["time_spent_s"], row["flags"]) == (pytest.approx(0.5), ["interrupted"])
+
+
 def test_quality_counts_holes_and_measures_rate_and_precision():
     t, x, y = stare([(960, 540, 3.0)], 300)
     noise_px = np.random.default_rng(0).normal(0, 0.05 * SCREEN.px_per_deg, (2, len(t)))
