@@ -18,8 +18,8 @@ import remodnav
 from pymovements.transforms.numpy import pos2vel
 
 
-def pymovements_ivt(xy_deg, hz, threshold):
-    velocity = pos2vel(xy_deg, sampling_rate=hz)
+def pymovements_ivt(xy_deg, hz, method, threshold):
+    velocity = pos2vel(xy_deg, sampling_rate=hz, method=method)
     events = pymovements.events.ivt(velocity, minimum_duration=round(0.04 * hz), velocity_threshold=threshold)
     return events.frame.select("onset", "offset").rows()
 
@@ -32,8 +32,13 @@ def remodnav_with_pursuit(xy_deg, hz):
     classifier = remodnav.EyegazeClassifier(px2deg=1, sampling_rate=hz)
     smoothing = max(int(0.019 * hz) | 1, 3)  # its default length, as the odd count that it requires
     data = classifier.preproc(np.rec.fromarrays(xy_deg.T.copy(), names="x,y"), savgol_length=(smoothing + 0.5) / hz)
-    events = [event for event in classifier(data) if event["label"] in ("FIXA", "PURS")]
-    return sorted((round(event["start_time"] * hz), round(event["end_time"] * hz) - 1) for event in events)
+    spans = []
+    for event in sorted(classifier(data), key=lambda event: event["start_time"]):
+        if event["label"] in ("FIXA", "PURS"):
+            first, last = round(event["start_time"] * hz), round(event["end_time"] * hz) - 1
+            touches = spans and first <= spans[-1][1] + 2  # one rest that it cut into fixation and pursuit
+            spans.append((spans.pop()[0] if touches else first, last))
+    return spans
 
 
 def i2mc(xy_deg, hz):
@@ -48,8 +53,11 @@ def i2mc(xy_deg, hz):
 
 
 PEERS = {
-    "pymovements I-VT, 20°/s": partial(pymovements_ivt, threshold=20),
-    "pymovements I-VT, 30°/s": partial(pymovements_ivt, threshold=30),
+    **{
+        f"pymovements I-VT {method} {threshold}": partial(pymovements_ivt, method=method, threshold=threshold)
+        for method in ("smooth", "neighbors", "preceding")
+        for threshold in (20, 30)
+    },
     "pymovements I-DT": pymovements_idt,
     "REMoDNaV": remodnav_with_pursuit,
     "I2MC": i2mc,
@@ -58,7 +66,7 @@ PEERS = {
 
 def cpu_s(xy_deg, hz):
     started = time.process_time()
-    pymovements_ivt(xy_deg, hz, 30)
+    pymovements_ivt(xy_deg, hz, "smooth", 30)
     return time.process_time() - started
 
 

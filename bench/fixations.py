@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from matplotlib.figure import Figure
 from sklearn.metrics import cohen_kappa_score
 
 from engine.analysis import analyze
@@ -20,8 +21,9 @@ from engine.screen import Screen
 from models.detector import FIXATION, SCREEN, examples, fit, read_lund
 from nodes.fixations.adaptive import Adaptive
 
-# Name: (Hz or None for the native rate, noise in degrees, draws of the noise).
-CONDITIONS = {"native": (None, 0, 1), "60 Hz": (60, 0, 1), "noisy 60 Hz": (60, 0.25, 3), "30 Hz": (30, 0, 1)}
+# Name: (Hz or None for the native rate, noise in degrees, the slower clock's phase in each draw).
+CONDITIONS = {"native": (None, 0, [0]), "60 Hz": (60, 0, [0]), "noisy 60 Hz": (60, 0.25, [0, 0, 0])}
+WITHOUT_PEERS = {"60 Hz, six phases": (60, 0, np.arange(6) / 6), "30 Hz": (30, 0, [0])}
 OURS = ("adaptive", "ivt", "idt")
 
 
@@ -85,11 +87,11 @@ def against_coders(recordings, peers):
         for name in {one.participant for one in double}
     }
     rng = np.random.default_rng(1)
-    for condition, (hz, noise_deg, draws) in CONDITIONS.items():
-        seen = [one.degraded(hz, noise_deg, rng) for one in double * draws]
+    for condition, (hz, noise_deg, phases) in (CONDITIONS | WITHOUT_PEERS).items():
+        seen = [one.degraded(hz, noise_deg, rng, phase) for phase in phases for one in double]
         found = {"adaptive": [detect(r.t_s, r.xy_px, SCREEN, held_out[r.participant]) for r in seen]}
         found |= {name: [detect(r.t_s, r.xy_px, SCREEN, name) for r in seen] for name in OURS[1:]}
-        if peers and hz != 30:  # too slow for the peers' filters
+        if peers and condition in CONDITIONS:
             found |= ask_peers(peers, [(one.t_s, one.xy_px) for one in seen])
         figures = {name: agreement(seen, spans) for name, spans in found.items()}
         coded = [[runs(one.labels[:, coder] == FIXATION) for one in seen] for coder in (0, 1)]
@@ -108,15 +110,30 @@ def read_prolab(path):
     return t_s, xy_px, runs(np.array([row["Eye movement type"] == "Fixation" for row in rows]))
 
 
-def against_tobii(data):
+def against_tobii(data, picture):
     t_s, xy_px, true = read_prolab(data / "recordings/tobii_prolab/export_300hz.tsv")
     theirs = flags(true, len(t_s))
     print(f"\nTobii Pro Lab, {len(true)} fixations: found  matched  split  merged  kappa  dwell")
-    for name in OURS:
-        spans = detect(t_s, xy_px, Screen((1920, 1080), (528, 297), 563), name)
+    detected = {name: detect(t_s, xy_px, Screen((1920, 1080), (528, 297), 563), name) for name in OURS}
+    for name, spans in detected.items():
         (found, _, matched, split, merged), ours = count_events(spans, true), flags(spans, len(t_s))
         kappa, dwell = cohen_kappa_score(ours, theirs), ours.sum() / theirs.sum()
         print(f"{name:28} {found:5} {matched:8} {split:6} {merged:7}  {kappa:.3f}  {dwell:5.0%}")
+    if picture:
+        plot(t_s - t_s[0], xy_px, {"Tobii": true, "adaptive": detected["adaptive"]}, picture)
+
+
+def plot(t_s, xy_px, spans, path):
+    figure = Figure((10, 5), layout="constrained")
+    for axes, start_s in zip(figure.subplots(2), (0, 12.4), strict=True):
+        axes.plot(t_s, xy_px, linewidth=0.9, label=["x", "y"])
+        for y, (name, found) in zip((230, 130), spans.items(), strict=True):
+            axes.hlines(np.full(len(found), y), *t_s[found].T, colors=["0.2", "0.65"], linewidth=6)
+            axes.text(1.005, y, name, va="center", transform=axes.get_yaxis_transform())
+        axes.set(xlim=(start_s, start_s + 3), ylim=(50, 1250), ylabel="Screen px")
+    axes.set_xlabel("Seconds")
+    axes.legend(loc="center left")
+    figure.savefig(path, dpi=90)
 
 
 def speed(recordings, peers, n_samples=2_000_000):
@@ -155,10 +172,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--peers", metavar="PYTHON")
+    parser.add_argument("--picture", type=Path, help="where to draw the Tobii recording")
     options = parser.parse_args()
     recordings = read_lund(options.data)
     against_coders(recordings, options.peers)
-    against_tobii(options.data)
+    against_tobii(options.data, options.picture)
     speed(recordings, options.peers)
 
 

@@ -75,12 +75,12 @@ def read_lund(data: Path) -> list[Recording]:
     return recordings
 
 
-def examples(recordings: list[Recording], seed: int = 0) -> Iterator[Examples]:
+def examples(recordings: list[Recording], rounds: int = 3) -> Iterator[Examples]:
     """Each recording as many trackers would have seen it, once for each of its coders."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     for recording in recordings:
         for labels in recording.labels.T:
-            for hz, noise_deg in TRACKERS:
+            for hz, noise_deg in TRACKERS * rounds:
                 # Other sizes and speeds stand in for other people.
                 t_s, xy_px = recording.t_s * rng.lognormal(0, 0.06), recording.xy_px * rng.lognormal(0, 0.35)
                 seen = Recording(recording.participant, t_s, xy_px, labels[:, None])
@@ -114,12 +114,12 @@ def _sampled(recording: Recording, rng: np.random.Generator) -> Examples:
     return Examples(recording.participant, features.T[columns], labels[kept] == FIXATION, weight[kept])
 
 
-def fit(sets: list[Examples], seed: int = 0) -> Network:
+def fit(sets: list[Examples]) -> Network:
     features = np.concatenate([one.features for one in sets])
     fixating = np.concatenate([one.fixating for one in sets])
     weight = np.concatenate([one.weight for one in sets], dtype=np.float32)
     mean, spread = features.mean(axis=0), features.std(axis=0)
-    model = MLPClassifier((UNITS,), alpha=0.01, batch_size=500, warm_start=True, random_state=seed)
+    model = MLPClassifier((UNITS,), alpha=0.01, batch_size=500, warm_start=True, random_state=0)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         for rate, epochs in (0.015, 3), (0.005, 2), (0.001, 2):
             model.set_params(learning_rate_init=rate, max_iter=epochs)

@@ -31,7 +31,7 @@ class Network(msgspec.Struct, forbid_unknown_fields=True):
 class Adaptive(Detector):
     """Adapts to the tracker's rate and noise, and looks 45 ms ahead. See docs/fixations.md."""
 
-    merge_deg: Degrees = 0.3
+    merge_deg: Degrees = 0.2  # more would undo small saccades that human coders mark
     min_duration_s: Seconds = 0.04
     network: Network | None = None  # in place of the built-in one, as in cross-validation
 

@@ -21,7 +21,7 @@ CELL_S = 0.007
 AHEAD, BEHIND = 5, 42  # cells that a cell's features see
 # A sample lies between the centres of two cells, and so may wait this long for the later one's features.
 LOOK_AHEAD_S = (AHEAD + 1.5) * CELL_S
-DEADLINE_S = 0.052  # 50 ms, with room for a 60 Hz clock that runs a little slow
+DEADLINE_S = 0.053  # 50 ms, with room for a 60 Hz clock that is uneven or a little slow
 STILL_S, STEP_DEG = 0.02, 0.25  # leaving a position held exactly this long, this abruptly, is a step
 WILD_DEG = 1000.0  # a position beyond this counts as lost, or it would spoil the integrals for good
 FLOOR_DEG2 = 1e-4  # keeps logarithms finite on noise-free data
@@ -41,7 +41,7 @@ DROPOUT = 3  # the kind of a lost sample until it is judged
 
 # Rows of `Grid.cells`. The first three are integrals up to the cell's end.
 X, Y, LOST, NOISE, INTERVAL, SCORE = range(6)
-_BLOCK = 512  # cells described at once: their features stay in the processor's cache
+_BLOCK = 2560  # cells described at once: their features stay in the processor's cache
 _KEPT = BEHIND + AHEAD + 1
 _ROOM = _BLOCK + 2 * _KEPT + round(1 / CELL_S)  # one sample can end a stretch, start one, or bridge 1 s
 
@@ -66,7 +66,7 @@ class Grid:
         state = self._state[0]
         state["x_deg_per_px"], state["y_deg_per_px"] = np.degrees(screen.geometry[2:])
         state["n_cells"], state["max_gap_s"] = _KEPT, max_gap_s
-        state["noise_deg2"], state["interval_s"] = 0.01, CELL_S
+        state["noise_deg2"], state["interval_s"] = 0.1, CELL_S  # too much noise at first splits nothing
 
     def feed(
         self, t_s: Floats, x_px: Floats, y_px: Floats, final: bool, cell: Floats, kind: Codes
@@ -181,10 +181,10 @@ def _extend(
 def _adapt(s: Any, move_deg2: float, interval_s: float) -> None:
     """Follow the sample interval, and the noise: the 40th percentile of the squared move over two cells."""
     s["n_measured"] += 1
-    gain = max(4 / (s["n_measured"] + 3), 0.03)  # quick at first, then steady
+    gain = max(8 / (s["n_measured"] + 9), 0.03)  # quick at first, then steady
     above = move_deg2 > s["noise_deg2"]
     s["noise_deg2"] = max(s["noise_deg2"] * (1 + gain * (above - 0.6)), FLOOR_DEG2)
-    s["interval_s"] += gain * (interval_s - s["interval_s"])
+    s["interval_s"] += max(1 / s["n_measured"], 0.02) * (interval_s - s["interval_s"])
     s["early"] = 0
     if s["interval_s"] > DEADLINE_S - LOOK_AHEAD_S:
         # At some low rates the sample that completes the look-ahead would come late: read the grid earlier.

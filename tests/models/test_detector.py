@@ -22,7 +22,7 @@ def test_a_folder_without_recordings_is_refused(tmp_path):
 def test_a_fitted_network_agrees_with_coders_on_another_participant(data):
     recordings = read_lund(data)
     assert len(recordings) == 14 and np.isnan(recordings[-1].xy_px).any()
-    network = fit(list(examples([one for one in recordings if one.participant in ("UH21", "UL23", "TL20")])))
+    network = fit(list(examples([one for one in recordings if one.participant in ("UH21", "UL23", "TL20")], 1)))
     (other,) = (one for one in recordings if one.participant == "UH29")
     found = detect(other.t_s, other.xy_px, SCREEN, {"network": msgspec.to_builtins(network)})
     assert agreement([other], [found])[0] > 0.8

@@ -95,7 +95,7 @@ def test_no_verdict_waits_more_than_50_ms(rate_hz):
 @given(st.integers(0, 2**32), st.sampled_from(RATES), st.sampled_from([0, 0.02, 0.5]), st.sampled_from([0, 0.075, 1]))
 def test_chunks_do_not_matter(seed, rate_hz, noise_deg, max_gap_s):
     rng = np.random.default_rng(seed)
-    places = rng.choice([200, 210, 300, 900, np.nan, 1e300, np.inf], (40, 2), p=[0.22] * 4 + [0.04] * 3)
+    places = rng.choice([200, 210, 300, 900, np.nan, 1e300, np.inf], (150, 2), p=[0.22] * 4 + [0.04] * 3)
     t, x, y = noisy(stare([(*place, rng.uniform(0.02, 0.3)) for place in places], rate_hz), noise_deg)
     t = np.cumsum(rng.uniform(0.1, 1.9, len(t)) / rate_hz + (rng.random(len(t)) < 2 / rate_hz) * rng.random(len(t)))
     whole = fresh(max_gap_s=max_gap_s).classify(t, x, y, final=True)
