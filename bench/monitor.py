@@ -4,7 +4,6 @@ python -m bench.monitor DATA
 """
 
 import argparse
-import contextlib
 import csv
 import itertools
 import socket
@@ -27,7 +26,7 @@ SESSION = 100  # readings
 
 
 def cost() -> None:
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as sockets:
+    with tempfile.TemporaryDirectory() as folder:
         graph = write_graph(Path(folder), "simulated", source={"readings": 1000, "speed": 1})
         with Running(graph) as run:
             address = run.wait_for("Monitor:").split()[-1]
@@ -45,11 +44,10 @@ def cost() -> None:
             measure("no browser", lambda: time.sleep(0.1))
             measure("one watching", lambda: urlopen(address.replace("/?", "/state?")).read())
             parts = urlsplit(address)
-            for _ in range(10):
-                stalled = sockets.enter_context(socket.create_connection((parts.hostname, parts.port)))
+            with socket.create_connection((parts.hostname, parts.port)) as stalled:
                 stalled.sendall(f"GET /?{parts.query} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode() * 500)
-            time.sleep(0.9)  # until their buffers are full
-            measure("ten stalled", lambda: time.sleep(0.1))
+                time.sleep(0.9)  # until its buffers are full
+                measure("one stalled", lambda: time.sleep(0.1))
             run.stop()
 
 

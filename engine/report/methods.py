@@ -20,6 +20,7 @@ from engine.errors import UserError
 from engine.report.readings import Readings
 
 LIBRARIES = "gaze-engine", "numpy", "numba", "pyarrow", "scikit-learn"
+SAMPLE_NODES = "validation", "samples", "adaptive", "ivt", "idt", "readings", "quality"
 
 
 @dataclass
@@ -37,6 +38,11 @@ def sessions(study: Path, readings: Readings) -> list[Session]:
     files = {path.name.partition(".")[0]: path for path in study.glob("readings/*.parquet")}
     counts = Counter(readings.looks["session_id"].to_pylist())
     found = [_session(study, session_id, count, files[session_id]) for session_id, count in counts.items()]
+    sampled = set(readings.looks.filter(readings.looks["valid_share"].is_valid())["session_id"].to_pylist())
+    for session in found:
+        if session.session_id not in sampled:  # a fixation table, on which screen and detector had no effect
+            nodes = {name: keys for name, keys in session.setup["nodes"].items() if keys["use"] not in SAMPLE_NODES}
+            session.setup |= {"screen": None, "nodes": nodes}
     return sorted(found, key=lambda session: session.created.timestamp() if session.created else 0)
 
 

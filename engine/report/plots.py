@@ -112,7 +112,8 @@ def _histogram(values: Floats, classes: Classes, caption: str, span: tuple[int, 
         axes.stairs(share, edges, fill=True, facecolor=f"{colour}55", edgecolor=colour, lw=1.2, label=name)
     axes.locator_params(nbins=5)
     if len(parts) > 1:
-        axes.legend(handlelength=1)
+        axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
+        axes.legend(handlelength=1, loc="upper right", ncols=2, borderaxespad=0)
     yield _plot(axes, caption)
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 FRAME_S = 0.05
 FAREWELL_S = 0.4
-IMAGE_PX = 1280
+IMAGE_PX = 1024
 SCRIPTS = "shared.js", "stage.js", "readings.js", "status.js", "main.js"
 
 

@@ -9,6 +9,7 @@ const STATUS_MS = 500, TAIL_S = 0.4, KEPT_READINGS = 40;
 let state = null;
 let replay = null; // {number, share of its length, playedAt in ms or null if paused}
 let drawing = false, liveImage = null;
+let backdrop = {}; // the latest slice to arrive, which stays while the next is on its way
 
 function redraw() {
   if (drawing || !state) return;
@@ -35,11 +36,13 @@ function live(scene) {
   const layers = { size: scene.size_px, fixations: scene.fixations, gaze: state.ended ? [] : scene.gaze, target: scene.target };
   if (!scene.image_id) return { ...layers, problem: scene.target ? "" : "No image is on the reader's screen." };
   // One image is on its way at a time, or scrolling through a stack would queue every slice.
-  if (liveImage && !liveImage.value && !liveImage.problem) return layers;
-  liveImage = images(scene.image_id, scene.slice);
+  if (liveImage?.holder.value || liveImage?.holder.problem) backdrop = liveImage;
+  if (!liveImage || backdrop === liveImage) liveImage = { id: scene.image_id, holder: images(scene.image_id, scene.slice) };
+  const { value: image, problem } = [liveImage, backdrop].find(({ id, holder }) =>
+    id === scene.image_id && (holder.value || holder.problem))?.holder ?? {};
   const last = entries.get(state.n_readings);
   const isLast = scene.phase === "finished" && last && imageName(last.row) === imageName(scene);
-  return { ...layers, image: liveImage.value, problem: liveImage.problem, mask: isLast && layersOf(last).mask };
+  return { ...layers, image, problem, mask: isLast && layersOf(last).mask };
 }
 
 function replayed(entry) {

@@ -16,6 +16,7 @@ from engine.messages import Event
 from engine.report import agreement, write_report
 from engine.report.progress import Progress
 from engine.report.readings import Readings
+from nodes.viewer.worklist import enrol
 from tests.browser import page  # noqa: F401
 from tests.engine.report.sessions import add_session, read
 from tests.helpers import engine
@@ -74,6 +75,18 @@ def test_pixels_only_when_asked_and_only_of_the_right_size(tmp_path):
     assert "image/jpeg" not in out.read_text()
 
 
+def test_progress_counts_the_worklist_and_no_file_name_gets_out(tmp_path):
+    study, images, out = tmp_path / "study", tmp_path / "Plantedname", tmp_path / "report.html"
+    images.mkdir()
+    for number in range(3):
+        PIL.Image.new("L", (1000, 1000), number).save(images / f"Plantedname{number}.png")
+    layout.create(study)
+    add_session(study, read("ann", (next(iter(enrol(study, layout.images_folder(study, images), images, print))), 1)))
+    write_report(study, out, pixels=True)
+    text = out.read_text()
+    assert ("3 images on the worklist" in text, "image/jpeg" in text, "Plantedname" in text) == (True, True, False)
+
+
 def test_a_stack_is_one_reading(tmp_path):
     for reader, positive in ("ann", [1]), ("bob", [0]):
         shown, gaze, off = read(reader, ("ct", 1, {"slice": 0}))
@@ -96,6 +109,7 @@ def test_studies_with_little_in_them(tmp_path, content):
         Importer(study, None, None, None, {}, print, lambda _: None).add(tmp_path / "table.csv")
     assert write_report(study, out) == (content != "nothing")
     text = re.sub(r"data:[^\"]*", "", out.read_text())
+    assert ("1920 × 1080" in text) == (content == "no usable reading")
     assert not re.search(r"\b(nan|inf)\b|>None<", text)
     assert {"nothing": "no readings yet", "no usable reading": "SIMULATED DATA"}.get(content, "anonymous") in text
 

@@ -135,22 +135,27 @@ def test_revealing_on_the_terminal_and_losing_the_monitor(tmp_path, page):  # no
 
 
 def test_a_simulated_session_is_marked_and_can_be_replayed_after_its_end(tmp_path, page):  # noqa: F811
-    with Running(write_graph(tmp_path, "simulated", source={"readings": 5000, "speed": 10})) as run:
+    grey = (0.02, 0.02), "r === b"  # without an image, the stage is bluish
+    with Running(write_graph(tmp_path, "simulated", source={"readings": 5000, "speed": 4})) as run:
         page.goto(run.wait_for("Monitor:").split()[-1])
         expect(page.locator("#origin")).to_have_text("SIMULATED DATA")
-        expect(page.locator("#list .pill").nth(4)).to_be_visible()
+        page.locator("#list button").last.click()
+        expect(page.locator("#phase")).to_have_text("Replay")
+        wait_for_colour(page, *grey)
+        page.keyboard.press("Escape")
         expect(page.locator("#blinding")).to_be_hidden()
         assert run.stop() == 0
     page.locator("#list button").last.click()
-    wait_for_colour(page, (0.5, 0.02), "r > 80")  # the spine
+    expect(page.locator("#phase")).to_have_text("Replay")
+    wait_for_colour(page, *grey)
     page.set_viewport_size({"width": 400, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 400
 
 
 def test_a_session_can_start_revealed(tmp_path):
-    with contextlib.closing(Reader()) as reader:
-        with Running(write_graph(tmp_path, source=reader.source), "--reveal") as run:
-            run.wait_for("ready")
-            reader.tell("image_on")
-            assert run.stop() == 0
+    tracker = Tracker()
+    with Running(write_graph(tmp_path, source=tracker.source), "--reveal") as run:
+        run.wait_for("ready")
+        tracker.send(image_on(pylsl.local_clock()))
+        assert run.stop() == 0
     assert ("0 abnormal" in run.output, "hidden" in run.output) == (True, False)
