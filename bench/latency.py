@@ -4,9 +4,13 @@ python -m bench.latency
 """
 
 import argparse
+import contextlib
+import re
+import socket
 import sys
 import tempfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 
@@ -28,6 +32,15 @@ def ours(folder, **changes):
         return [*ENGINE, "run", write_graph(folder, source=source, **changes), "--publish", address]
 
     return command
+
+
+@contextlib.contextmanager
+def stalled_browser(said):
+    """Asks the monitor for far more than its buffers hold, and reads none of it."""
+    page = urlsplit(re.search(r"http://\S+", said)[0])
+    with socket.create_connection((page.hostname, page.port)) as browser:
+        browser.sendall(f"GET /?{page.query} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode() * 500)
+        yield
 
 
 def last_needed(folder):
@@ -108,7 +121,9 @@ def main():
     parser.add_argument("--reading-seconds", type=int, default=60)
     arguments = parser.parse_args()
     confine_lsl()
-    samples({"bare": (bare, {}), "engine": (ours, {})}, arguments.rates, arguments.seconds, arguments.rounds)
+    contestants = {"bare": (bare, {}), "engine": (ours, {})}
+    contestants["engine, stalled browser"] = ours, {"meanwhile": stalled_browser}
+    samples(contestants, arguments.rates, arguments.seconds, arguments.rounds)
     if arguments.reading_seconds:
         readings(arguments.reading_seconds)
 

@@ -6,16 +6,15 @@ python -m bench.monitor DATA
 import argparse
 import csv
 import itertools
-import socket
 import tempfile
 import time
 from pathlib import Path
-from urllib.parse import urlsplit
 from urllib.request import urlopen
 
 import numpy as np
 import psutil
 
+from bench.latency import stalled_browser
 from engine.live.drift import WINDOW, Drift
 from engine.messages import FIXATION, Reading
 from tests.helpers import Running, write_graph
@@ -43,9 +42,7 @@ def cost() -> None:
 
             measure("no browser", lambda: time.sleep(0.1))
             measure("one watching", lambda: urlopen(address.replace("/?", "/state?")).read())
-            parts = urlsplit(address)
-            with socket.create_connection((parts.hostname, parts.port)) as stalled:
-                stalled.sendall(f"GET /?{parts.query} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode() * 500)
+            with stalled_browser(address):
                 time.sleep(0.9)  # until its buffers are full
                 measure("one stalled", lambda: time.sleep(0.1))
             run.stop()
