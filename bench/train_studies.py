@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from engine import graph_file, session
+from engine import graph_file, journal, session
 from engine import study as layout
 from engine.importing import Importer, with_ticks
 from engine.replay import replay
@@ -77,6 +77,7 @@ def traced(data, folder):
         graph, images = graph_file.default(), layout.images_folder(study, folder / "images")
         graph.screen = tracer.SCREEN
         header = session.prepare(graph, "traced", "simulated", study, images, False, print)
+        layout.journal_path(study, header.session_id).write_bytes(journal.opening(header))
         replay(header, with_ticks(messages), study, images, print)
     return study
 

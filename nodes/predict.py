@@ -134,7 +134,7 @@ class Predict(Node):
         self._warned = False
 
     def process(self, message: Reading) -> Iterator[Row]:
-        values = {name: message.row.get(name) for name in self.tables["prediction"]}
+        values: dict[str, Any] = {name: message.row.get(name) for name in self.tables["prediction"]}
         try:
             pixels = self._images.open(values["image_id"]).pixels(values["slice"])
         except UserError as error:

@@ -125,8 +125,9 @@ def _train(task: "Task", fit: Callable[..., "Trained"], **options: Any) -> None:
         paths["study"],
         paths.get("images"),
         paths.get("masks"),
-        *(read_labels(paths[name]) if name in paths else {} for name in ("labels", "test_labels")),
-        patients=read_patients(paths["patients"]) if "patients" in paths else {},
+        read_labels(paths["labels"]) if "labels" in paths else {},
+        read_labels(paths["test_labels"]) if "test_labels" in paths else {},
+        read_patients(paths["patients"]) if "patients" in paths else {},
     )
     cases = load(sources, task, recipe)
     paths["out"].mkdir(mode=0o700, parents=True, exist_ok=True)

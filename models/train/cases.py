@@ -1,6 +1,5 @@
 """A study as training cases: one for each image or slice, decoded once and split by patient."""
 
-import shutil
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -20,7 +19,6 @@ from engine.arrays import Bools, Ints, Records
 from engine.corrections import counted_readings
 from engine.errors import UserError
 from engine.images import ImageFolder, open_image
-from engine.images.folder import PSEUDONYMS
 from engine.importing import Importer
 from engine.messages import FIXATION
 from models.masks import expert_mask
@@ -258,8 +256,6 @@ def _replay_with_masks(study: Path, images: Path, scratch: Path) -> Path:
     """Rows never change, so the masks of a study that had them off are made in a copy."""
     layout.create(scratch)
     layout.images_folder(scratch, images)
-    if (study / PSEUDONYMS).exists():
-        shutil.copy(study / PSEUDONYMS, scratch / PSEUDONYMS)
     importer = Importer(scratch, None, None, None, {}, say, lambda _: None)
     for journal in track(importer.sessions_of(study), "Making the gaze masks"):
         importer.add(journal)

@@ -31,7 +31,7 @@ class Whole(nn.Module):
 
 def export(whole: Whole, card: Card, prepared: Pixels, path: Path) -> float:
     """`prepared` holds at least three images. Returns the largest difference from PyTorch on them."""
-    whole.cpu().eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    whole.cpu().eval().to(memory_format=torch.contiguous_format)
     images = torch.from_numpy(prepared).permute(0, 3, 1, 2).contiguous() / 255
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():  # PyTorch warns of its own internals

@@ -70,7 +70,7 @@ class Trainer:
         digest = hashlib.sha256()
         self.data: Batch = {}
         for name, values in arrays.items():
-            digest.update(np.ascontiguousarray(values))
+            digest.update(np.ascontiguousarray(values).data)
             tensor = torch.from_numpy(values)
             self.data[name] = tensor.permute(0, 3, 1, 2) if values.ndim == 4 else tensor.float()
         self.data_sha256 = digest.hexdigest()

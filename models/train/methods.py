@@ -115,7 +115,7 @@ class HmReg(ImageOnly):
         self.attention = nn.Conv2d(self.width, 1, 1)
 
     def evidence(self, maps: Tensor) -> Tensor:
-        logits = self.attention(maps)
+        logits: Tensor = self.attention(maps)
         weights = logits.flatten(1).softmax(1).view_as(logits)
         return super().evidence(maps) * weights / weights.mean((2, 3), keepdim=True)
 

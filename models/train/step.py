@@ -15,7 +15,7 @@ WARM_STEPS = 3  # before a CUDA graph is captured; they let cuDNN and the optimi
 def fast_bf16(device: torch.device) -> bool:
     """Emulated, it is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
