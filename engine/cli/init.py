@@ -44,5 +44,7 @@ def init(
     folder.mkdir(parents=True, exist_ok=True)
     path.write_text(text, "utf-8")
     print(f"Wrote {path}. Start it with: engine run {path}")
+    if source == "mouse" and not images:
+        print("Then show images beside it with: engine view DIR")
     if screen is None and source in ("lsl", "tobii"):
         print("First enter your monitor's size under `screen:`. It now describes a 24-inch 1920x1080 one.")

@@ -29,3 +29,4 @@ try:
     work(station, None)
 except UserError as error:
     sys.exit(f"Error: {error}")
+os._exit(0)  # the session's end must not wait for an image that is still being loaded

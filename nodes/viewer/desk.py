@@ -9,7 +9,7 @@ from engine import events
 from engine import study as layout
 from engine.errors import UserError
 from engine.images import ImageFolder
-from nodes.viewer import preview, targets, worklist
+from nodes.viewer import targets, worklist
 from nodes.viewer.hanging import Hanging
 from nodes.viewer.node import READER
 from nodes.viewer.reading import Case, Reading
@@ -32,7 +32,6 @@ class Desk:
         looking_up = worklist.read_before, link.study, header.session_id, header.origin, settings.repeat_flagged
         read = station.wait(station.pool.submit(*looking_up)) | link.answered
         self._images = ImageFolder(self._root, link.study)
-        station.pool.submit(preview.scanpaths, link, [])  # loads the kernels before the first trace
         if settings.reader is None:
             code = _ask_reader(station)
             settings.reader = next((known for known, _ in read if known and known.lower() == code.lower()), code)
@@ -90,10 +89,11 @@ class Desk:
         else:
             self._done.append(self._todo.popleft())
             self._since_check += 1
-            if self._todo and (reading.wants_drift_check or self._since_check == station.settings.drift_every):
+            is_due = self._since_check == station.settings.drift_every
+            if self._todo and (check := reading.afterwards or (targets.check_drift if is_due else None)):
                 self._clear()
                 self._since_check = 0
-                targets.check_drift(station)
+                check(station)
 
     def _clear(self) -> None:
         off, self._off = self._off, []

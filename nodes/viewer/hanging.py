@@ -18,16 +18,17 @@ LEVEL_PX = 500  # a drag this long moves the level by one window, or changes its
 
 
 class Hanging:
-    """Decodes and scales the first slice when it is made, so that this can be done ahead of time."""
+    """Decodes, scales and shades the first slice when it is made, so that this can be done ahead of time."""
 
     def __init__(self, image: Image, viewport: events.Rect) -> None:
         self.image, self.viewport, self.slice = image, viewport, 0
         width, height = image.size_px
         self._frame = functools.lru_cache(max(CACHED_PIXELS // (width * height), 1))(image.frame)
-        self._scaled = functools.lru_cache(1)(functools.partial(_scaled, self._frame))
+        scaled = functools.lru_cache(1)(functools.partial(_scaled, self._frame))
         self._fit = min(viewport[2] / width, viewport[3] / height)
+        self._shaded = functools.lru_cache(1)(functools.partial(_shaded, scaled))
         self.reset()
-        self._scaled(*self._wanted())
+        self.pixels()
 
     def reset(self) -> None:
         self.window: Window | None = None
@@ -55,8 +56,8 @@ class Hanging:
         return events.View(shown.to_image, self.viewport, shown.slice)
 
     def pixels(self) -> Pixels:
-        """To be stretched over `rect`."""
-        return np.ascontiguousarray(self._scaled(*self._wanted()).display(self.window))
+        """To be stretched over `rect`. In BGRA, which the window can copy without converting it."""
+        return self._shaded(self.slice, min((int(self.rect[2]), int(self.rect[3])), self.image.size_px), self.window)
 
     def scroll(self, steps: int) -> None:
         self.slice = min(max(self.slice + steps, 0), self.image.n_slices - 1)
@@ -91,8 +92,10 @@ class Hanging:
         place = f"Slice {self.slice + 1} / {self.image.n_slices}     " if self.is_stack else ""
         return f"{place}W {width:.{digits}f}  L {center:.{digits}f}     {self._fit * self.zoom:.0%}"
 
-    def _wanted(self) -> tuple[int, tuple[int, int]]:
-        return self.slice, min((int(self.rect[2]), int(self.rect[3])), self.image.size_px)
+
+def _shaded(scaled: Callable[..., Frame], number: int, size_px: tuple[int, int], window: Window | None) -> Pixels:
+    pixels = scaled(number, size_px).display(window)
+    return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGRA if pixels.ndim == 2 else cv2.COLOR_RGB2BGRA), np.uint8)
 
 
 def _scaled(frames: Callable[[int], Frame], number: int, size_px: tuple[int, int]) -> Frame:

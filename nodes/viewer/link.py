@@ -26,7 +26,7 @@ from nodes.sources.mouse import pointer_id
 from nodes.sources.network import private_outlet
 
 RETRY_S = 0.5
-POINTER_HZ = 120
+POINTER_HZ, POINTER_LATE_S = 120, 0.2
 KEPT_CHUNKS = 4096  # of gaze; minutes of it
 _decode = wire.decoder(Input).decode
 
@@ -159,7 +159,15 @@ class Link:
             self.answered.discard((event.reader_id, event.image_id))
         elif isinstance(event, events.ImageOff) and self._shown and not event.interrupted:
             self.answered.add((self._shown.reader_id, self._shown.image_id))
+        elif isinstance(event, events.ViewerOff):  # the engine has given up on the stream, and on its reading
+            self._shown, self.greeted = None, False
 
     def _point(self, outlet: pylsl.StreamOutlet, pointer_px: Callable[[], tuple[float, float]]) -> None:
+        """On an even grid, so that a busy machine does not look like a tracker that loses samples."""
+        due_s = -math.inf
         while not self._closing.wait(1 / POINTER_HZ):
-            outlet.push_sample(pointer_px())
+            now_s = pylsl.local_clock()
+            due_s = max(due_s, now_s - POINTER_LATE_S)
+            while due_s < now_s:
+                outlet.push_sample(pointer_px(), due_s)
+                due_s += 1 / POINTER_HZ

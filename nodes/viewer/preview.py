@@ -15,7 +15,6 @@ from engine.messages import Input, Reading, Scanpath
 from engine.node import Node, Run
 from engine.replay import replay
 from nodes.masks.hull import hull_mask
-from nodes.masks.tracing import trace_mask
 from nodes.viewer.link import Link
 
 
@@ -30,16 +29,13 @@ class Keep(Node):
         return ()
 
 
-def scanpaths(link: Link, messages: Iterable[Input]) -> list[Scanpath]:
-    header = _up_to_readings(link.header)
-    keep = replay(header, messages, link.study, None, lambda _: None)["(keep)"]
-    assert isinstance(keep, Keep)
-    return keep.scanpaths
-
-
 def outlines(link: Link, messages: Iterable[Input], image: Image, number: int | None) -> list[Floats]:
     """The borders of what has been traced on one slice, each of shape (n, 2), in 0-1 of the image."""
-    own = [s for s in scanpaths(link, messages) if (s.row["image_id"], s.row["slice"]) == (image.name, number)]
+    from nodes.masks.tracing import trace_mask  # slow to import, and many studies trace nothing
+
+    keep = replay(_up_to_readings(link.header), messages, link.study, None, lambda _: None)["(keep)"]
+    assert isinstance(keep, Keep)
+    own = [s for s in keep.scanpaths if (s.row["image_id"], s.row["slice"]) == (image.name, number)]
     if not own or not own[-1].trail["trace"].any():
         return []
     reading, graph = Reading(own[-1].row, own[-1].fixations, own[-1].trail, np.empty((0, 0))), link.header.graph

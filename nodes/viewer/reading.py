@@ -15,7 +15,7 @@ from nodes.viewer import preview
 from nodes.viewer.hanging import Hanging
 from nodes.viewer.scene import ACCENT, BAD, DIM, GOOD, WARN, Card, Scene
 from nodes.viewer.station import QUIT, Station
-from nodes.viewer.targets import LATE_S
+from nodes.viewer.targets import LATE_S, NO_DRIFT, calibrate, check_drift
 from nodes.viewer.window import Input
 
 BOUNCE_S = 0.2  # an answer this soon was meant for the image before
@@ -29,7 +29,7 @@ HELP = (
     ("R", "Remove the last trace"),
     ("M", "Mark a slice that shows a finding"),
     ("P or Esc", "Pause"),
-    ("D", "Check the tracker's drift after this image"),
+    ("D, C", "After this image: drift check, calibration"),
     ("Left drag", "Window and level"),
     ("Right drag, Ctrl+wheel", "Zoom"),
     ("Middle drag, Shift+drag", "Pan"),
@@ -52,12 +52,12 @@ class Case:
 
 class Reading:
     def __init__(self, station: Station, case: Case, hanging: Hanging, reader: str | None, can_go_back: bool) -> None:
-        self.wants_drift_check = False
+        self.afterwards: Callable[[Station], None] | None = None  # a check that the reader has asked for
         self._station, self._case, self._hanging = station, case, hanging
         self._reader, self._can_go_back = reader, can_go_back
         self._tracing = self._hidden = False
         self._note = "" if case.label is None else f"You answered {('normal', 'abnormal')[case.label]}. Answer again:"
-        self._told = hanging.view()
+        self._told, self._resumed_s = hanging.view(), -math.inf
 
     def run(self, before: list[events.ViewerEvent], once_shown: Callable[[], None]) -> tuple[str, events.ImageOff]:
         """Until the reader has "answered" or gone "back", or the tracker has "stopped".
@@ -72,7 +72,7 @@ class Reading:
         once_shown()
         while True:
             given = station.step()
-            if local_clock() - link.sample_s > STOPPED_PATIENCES * station.settings.patience_s:
+            if local_clock() - max(link.sample_s, self._resumed_s) > STOPPED_PATIENCES * station.settings.patience_s:
                 return "stopped", events.ImageOff(interrupted=True)
             if self._hidden == station.sees_eyes:
                 self._hidden = not self._hidden
@@ -102,7 +102,7 @@ class Reading:
         return None
 
     def _act(self, given: Input) -> None:
-        hanging, case, changes = self._hanging, self._case, list[events.ViewerEvent]()
+        station, hanging, case, changes = self._station, self._hanging, self._case, list[events.ViewerEvent]()
         if given.text:
             self._note = ""
         match given.name:
@@ -125,28 +125,32 @@ class Reading:
                 changes = self._review()
             case "t":
                 self._tracing, changes = True, [events.TraceOn()]
+                station.pool.submit(preview.outlines, station.link, [], hanging.image, None)  # loads it meanwhile
             case "r" if self._tracing or case.traces:
                 if not self._tracing:
                     case.traces.pop()
                 self._tracing, changes = False, [events.TraceRejected()]
             case "d":
-                self.wants_drift_check, self._note = True, "A drift check follows this image."
+                self.afterwards, self._note = check_drift, "A drift check follows this image."
+            case "c":
+                self.afterwards, self._note = calibrate, "A calibration follows this image."
             case "p" | "esc" | "away":
+                undo = [("U", "Undo the drift correction, and go on")] * (station.link.drift != NO_DRIFT)
                 text = "Gaze does not count while the image is hidden. If you end the session, it is shown again."
-                changes = self._pause(Card("Paused", text, [("Enter", "Go on"), QUIT]), also=("p",))
+                changes = self._pause(Card("Paused", text, [("Enter", "Go on"), *undo, QUIT]), also=("p",))
             case "h" | "?":
-                is_tobii = self._station.link.header.graph.using("tobii")
+                is_tobii = station.link.header.graph.using("tobii")
                 changes = self._pause(Card("Keys and mouse", ATTRIBUTION if is_tobii else "", HELP), also=("h", "esc"))
         self._draw(*changes)
 
     def _pause(self, card: Card, also: tuple[str, ...]) -> list[events.ViewerEvent]:
         self._station.show(Scene(card=card), events.Pause())
-        while self._station.ask(card, also=also) not in ("enter", *also):  # the help names other keys too
+        while (key := self._station.ask(card, also=also)) not in ("enter", "u", *also):  # the help names others too
             pass
-        return self._resume()
+        return [*[NO_DRIFT] * (key == "u"), *self._resume()]
 
     def _resume(self) -> list[events.ViewerEvent]:
-        self._hidden = not self._station.sees_eyes
+        self._hidden, self._resumed_s = not self._station.sees_eyes, local_clock()
         return [] if self._hidden else [events.Resume()]
 
     def _review(self) -> list[events.ViewerEvent]:

@@ -30,7 +30,7 @@ class Card:
 class Scene:
     """Positions are screen pixels."""
 
-    picture: tuple[Pixels, Rect] | None = None
+    picture: tuple[Pixels, Rect] | None = None  # BGRA
     outlines: Sequence[tuple[Floats, str]] = ()  # closed, of shape (n, 2), with a colour
     card: Card | None = None
     target: tuple[complex, float] | None = None  # where, and its size from 0 to 1
@@ -48,14 +48,21 @@ def viewport(size_px: tuple[int, int]) -> Rect:
     return 0, 0, size_px[0], size_px[1] - round(BAR * _unit(size_px))
 
 
+def inked(scene: Scene, size_px: tuple[int, int]) -> list[QRectF]:
+    """All else is black, and need not be drawn again. On a large monitor that halves the time to a new image."""
+    (width, height), area = size_px, QRectF(*viewport(size_px))
+    if not scene.picture or scene.card or scene.outlines:
+        return [QRectF(0, 0, width, height)]
+    return [QRectF(*scene.picture[1]) & area, QRectF(0, area.height(), width, height - area.height())]
+
+
 def draw(painter: QPainter, scene: Scene, size_px: tuple[int, int]) -> None:
     unit, area = _unit(size_px), QRectF(*viewport(size_px))
     if scene.picture:
         pixels, rect = scene.picture
-        kind = QImage.Format.Format_Grayscale8 if pixels.ndim == 2 else QImage.Format.Format_RGB888
         painter.setClipRect(area)
         painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
-        painter.drawImage(QRectF(*rect), QImage(pixels.data, pixels.shape[1], len(pixels), pixels.strides[0], kind))
+        painter.drawImage(QRectF(*rect), QImage(pixels.data, pixels.shape[1], len(pixels), QImage.Format.Format_RGB32))
     painter.setRenderHint(QPainter.RenderHint.Antialiasing)
     for points, colour in scene.outlines:
         painter.setPen(QPen(QColor(colour), 2 * unit))
@@ -123,7 +130,8 @@ def _bar(painter: QPainter, scene: Scene, box: QRectF) -> None:
     )
     middle_x = max((box.width() - middle.idealWidth()) / 2, left.idealWidth() + 50)
     for page, x in (left, 16), (middle, middle_x), (right, box.width() - 16 - right.idealWidth()):
-        _write(painter, page, QPointF(x, box.center().y() - page.size().height() / 2))
+        if page is not right or x > middle_x + middle.idealWidth():  # on a narrow screen the prompt comes first
+            _write(painter, page, QPointF(x, box.center().y() - page.size().height() / 2))
 
 
 def _span(text: str, colour: str) -> str:

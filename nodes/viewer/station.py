@@ -92,7 +92,7 @@ class Station:
             self.link.start_afresh()
         title, colour = (why, BAD) if why else ("Waiting for the engine", WARN)
         advice = ""
-        while not (hasattr(self, "link") and self.link.greeted and not self._problem()):
+        while not hasattr(self, "link") or self._problem():
             if local_clock() > searched_s + RETRY_S:
                 searched_s, advice = local_clock(), self.search()
             if hasattr(self, "link"):
@@ -112,7 +112,7 @@ class Station:
                 self.link.poll()
             self.link.close()
         self.window.close()
-        self.pool.shutdown(cancel_futures=True)
+        self.pool.shutdown(wait=False, cancel_futures=True)
         if self._lock:
             self._lock.release()
 
@@ -151,7 +151,7 @@ class Station:
         link, now_s, patience_s = self.link, local_clock(), self.settings.patience_s
         if now_s - link.heard_s > patience_s:
             return "The engine has stopped recording"
-        if link.unrecorded and now_s - link.unrecorded[0][0] > 2 * patience_s:
+        if not link.greeted or (link.unrecorded and now_s - link.unrecorded[0][0] > 2 * patience_s):
             return "The engine does not hear the viewer"
         return None if self.window.in_place else "The window has left its monitor"
 

@@ -17,7 +17,7 @@ from nodes.validation import Validation, measure
 from nodes.viewer.scene import BAD, GOOD, WARN, Card, Scene
 from nodes.viewer.station import Station
 
-CALIBRATION = list(itertools.product((0.1, 0.5, 0.9), repeat=2))  # 0-1 of the screen
+CALIBRATION = [(x, y) for x in (0.1, 0.5, 0.9) for y in (0.1, 0.5, 0.9)]  # 0-1 of the screen
 # Other places than those, where a calibration is at its best.
 VALIDATION = [*itertools.product((0.2, 0.8), (0.15, 0.5, 0.85)), (0.5, 0.15), (0.5, 0.4), (0.5, 0.85)]
 LATE_S = 0.3  # gaze may take this long to reach the journal

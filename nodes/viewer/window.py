@@ -17,6 +17,7 @@ from PySide6.QtGui import (
     QMouseEvent,
     QPainter,
     QPaintEvent,
+    QRegion,
     QScreen,
     QTransform,
     QWheelEvent,
@@ -24,7 +25,7 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QApplication, QWidget
 
 from engine.errors import UserError
-from nodes.viewer.scene import Scene, draw
+from nodes.viewer.scene import Scene, draw, inked
 
 POLL_MS = 20
 ROUNDING_PX = 3  # fractional scaling rounds a monitor's size
@@ -96,8 +97,11 @@ class Window(QWidget):
 
     def present(self, scene: Scene) -> None:
         """Returns when the frame has been handed to the display."""
+        changed, transform = QRegion(), self._from_screen()
+        for part in inked(self.scene, self.size_px) + inked(scene, self.size_px):
+            changed += transform.mapRect(part).toAlignedRect().adjusted(-2, -2, 2, 2)
         self.scene = scene
-        self.repaint()
+        self.repaint(changed)
         if (title := scene.card.title if scene.card else scene.prompt[0] or "Reading station") != self.windowTitle():
             self.setWindowTitle(title)
 
@@ -186,6 +190,7 @@ class Window(QWidget):
         self.setGeometry(monitor.geometry())
         self.showFullScreen()
         self.activateWindow()
+        self.update()
 
 
 def _monitors() -> list[QScreen]:

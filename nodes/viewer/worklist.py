@@ -14,9 +14,9 @@ import msgspec
 
 from engine.corrections import counted_readings
 from engine.errors import UserError
-from engine.images.folder import PSEUDONYMS, _format
+from engine.images.folder import _format
 from engine.images.image import discreetly
-from engine.study import write_whole
+from engine.study import PSEUDONYMS, write_whole
 
 PROJECTIONS = ("CR", "DX", "MG")  # the files of such a series are separate views, not slices
 _TAGS = ["PatientID", "SeriesInstanceUID", "Modality", "Rows", "Columns", "NumberOfFrames", "ImagePositionPatient"]
@@ -44,19 +44,19 @@ def count_images(study: Path) -> int:
 
 def enrol(study: Path, root: Path, folder: Path, say: Callable[[str], None]) -> dict[str, str]:
     """Give each image under `folder` a pseudonym, and return their paths from `root` by pseudonym."""
-    known, left_out = _load(study), Counter[str]()
+    known, notes = _load(study), Counter[str]()
     ids = {entry.path: image_id for image_id, entry in known.images.items()}
     found, count = {}, len(ids)
-    for path, patient in _scan(folder, lambda path: path.relative_to(root).as_posix() in ids, left_out):
+    for path, patient in _scan(folder, lambda path: path.relative_to(root).as_posix() in ids, notes):
         relative = path.relative_to(root).as_posix()
         if not relative.isprintable():
-            left_out["images whose names are not valid text"] += 1
+            notes["Images left out because their names are not valid text"] += 1
             continue
         image_id = ids.get(relative) or known.pseudonym("img", relative)
         known.images.setdefault(image_id, _Entry(relative, known.pseudonym("pat", patient) if patient else None))
         found[image_id] = relative
-    for what, number in left_out.items():
-        say(f"Left out of the worklist: {what} ({number:,}).")
+    for what, number in notes.items():
+        say(f"{what}: {number:,}.")
     if not found:
         raise UserError("The image folder holds no DICOM, PNG or JPEG image. Check its path.")
     if len(known.images) > count:
@@ -90,9 +90,11 @@ def _load(study: Path) -> _Map:
         raise UserError(f"{path} is damaged. Restore it from a backup.") from None
 
 
-def _scan(top: Path, is_known: Callable[[Path], bool], left_out: Counter[str]) -> Iterator[tuple[Path, str | None]]:
+def _scan(top: Path, is_known: Callable[[Path], bool], notes: Counter[str]) -> Iterator[tuple[Path, str | None]]:
     """Each image file or series folder, with its PatientID unless it is known already."""
-    for name, subfolders, names in os.walk(top, lambda _: left_out.update(["folders that cannot be opened"])):
+    for name, subfolders, names in os.walk(
+        top, onerror=lambda _: notes.update(["Folders left out because they cannot be opened"])
+    ):
         folder = Path(name)
         if folder != top and (folder / "journals").is_dir() and (folder / "readings").is_dir():
             subfolders.clear()  # a study, whose masks are not there to be read
@@ -107,13 +109,17 @@ def _scan(top: Path, is_known: Callable[[Path], bool], left_out: Counter[str]) -
                 has_known = True
                 yield path, None
             elif (header := _header(path)) is None:
-                left_out["files that are not DICOM, PNG or JPEG images"] += 1
+                notes["Files left out because they are not DICOM, PNG or JPEG images"] += 1
             elif not header:
                 yield path, None
             else:
                 dicoms[path] = header
         if not has_known and _is_stack(list(dicoms.values()), folder == top):
             dicoms = {folder: next(iter(dicoms.values()))}
+        elif len(series := [h["SeriesInstanceUID"] for h in dicoms.values() if h["ImagePositionPatient"]]) > len(
+            set(series)
+        ):
+            notes["Folders whose slices are shown one by one, because a stack needs a folder of its own"] += 1
         yield from ((path, header["PatientID"]) for path, header in dicoms.items())
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from engine.cli.view import view
 from engine.errors import UserError
 from engine.images import ImageFolder, open_image
 from nodes.viewer import worklist
@@ -26,8 +28,8 @@ def enrol(tmp_path, study="study", said=None):
 def test_a_folder_as_hospitals_export_it(tmp_path):
     root, said = tmp_path / "images", []
     dicoms.series(root / NAME / "ct", [PIXELS] * 3, [0, 2, 4])
-    for view in "pa", "lateral":  # one series, but no stack
-        dicoms.save(root / NAME / "chest" / view, dicoms.dicom(PIXELS, Modality="DX"))
+    for side in "pa", "lateral":  # one series, but no stack
+        dicoms.save(root / NAME / "chest" / side, dicoms.dicom(PIXELS, Modality="DX"))
     dicoms.save(root / "other.DCM", dicoms.dicom(PIXELS, PatientID="other"))
     Image.new("RGB", (8, 6)).save(root / f"{NAME}.jpeg")
     for junk in f"{NAME}.txt", ".DS_Store", "study/journals/x", "study/readings/x":
@@ -43,7 +45,7 @@ def test_a_folder_as_hospitals_export_it(tmp_path):
         "other.DCM",
         f"{NAME}.jpeg",
     }
-    assert said == ["Left out of the worklist: files that are not DICOM, PNG or JPEG images (1)."]
+    assert said == ["Files left out because they are not DICOM, PNG or JPEG images: 1."]
     folder = ImageFolder(root, tmp_path / "study")
     assert sorted(folder.open(image_id).n_slices for image_id in found) == [1, 1, 1, 1, 3]
     patients = [folder.patient(image_id) for image_id in found]
@@ -59,6 +61,8 @@ def test_the_folder_itself_may_be_a_series_and_may_not_be_empty(tmp_path):
         enrol(tmp_path)
     dicoms.series(tmp_path / "images", [PIXELS] * 2, [0, 2])
     assert list(enrol(tmp_path).values()) == ["."]
+    dicoms.save(tmp_path / "images" / "scout", dicoms.dicom(PIXELS, SeriesInstanceUID="1.2"))
+    assert len(enrol(tmp_path, "mixed", said := [])) == 3 and "shown one by one" in said[0]
 
 
 def test_each_reader_and_seed_has_an_order_of_its_own_that_new_images_do_not_disturb():
@@ -79,7 +83,7 @@ def test_monochrome1_hangs_like_its_monochrome2_twin(tmp_path, shape):
     plain, inverse = (
         Hanging(open_image(dicoms.save(tmp_path / f"{n}", t)), (0, 0, 60, 60)) for n, t in enumerate(twins)
     )
-    assert plain.pixels().shape == (45, 60) and abs(plain.pixels().astype(int) - inverse.pixels()).max() <= 1
+    assert plain.pixels().shape == (45, 60, 4) and abs(plain.pixels().astype(int) - inverse.pixels()).max() <= 1
     for hanging in plain, inverse:
         hanging.level(100 + 60j)  # the same drag must do the same to both
     assert abs(plain.pixels().astype(int) - inverse.pixels()).max() <= 1
@@ -96,3 +100,9 @@ def test_zooming_keeps_the_point_under_the_pointer(tmp_path_factory, factor, x, 
     before = under_pointer()
     hanging.magnify(factor, complex(1920 * x, 1040 * y))
     assert under_pointer() == pytest.approx(before, abs=0.02)
+
+
+def test_without_qt_the_command_says_how_to_get_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "PySide6", None)
+    with pytest.raises(UserError, match=r'pip install "\.\[viewer\]"'):
+        view()
