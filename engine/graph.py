@@ -92,7 +92,11 @@ def convert(settings: object, kind: Any, where: str) -> Any:
     field = fields.get(re.split(r"\W", path)[0])
     if field is None or not isinstance(settings, dict):
         raise UserError(f"{where}: {problem}.")
-    fix = "Correct it" if field.required else f"Correct it, or remove it to get the default ({field.default})"
+    fix = (
+        "Correct it"
+        if field.required or field.default in (None, msgspec.NODEFAULT)
+        else f"Correct it, or remove it to get the default ({field.default})"
+    )
     if isinstance(info := msgspec.inspect.type_info(field.type), msgspec.inspect.LiteralType):
         fix = f"Choose from {', '.join(map(str, info.values))}"
     raise UserError(f"{where}: setting '{field.name}' is {reprlib.repr(settings[field.name])}. {problem}. {fix}.")

@@ -21,7 +21,7 @@ Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{1,32}$")]
 
 
 class GraphFile(msgspec.Struct, forbid_unknown_fields=True):
-    nodes: Annotated[dict[Name, dict[str, Any] | None], msgspec.Meta(min_length=1, max_length=MAX_NODES)]
+    nodes: Annotated[dict[Name, Any], msgspec.Meta(min_length=1, max_length=MAX_NODES)]
     screen: Screen | None = None
     study: str = "study"
     images: str | None = None
@@ -82,6 +82,8 @@ def _parse(text: bytes, folder: str | None, checked: bool = True) -> tuple[Graph
     file: GraphFile = convert(content, GraphFile, "Top level")
     graph, previous = Graph({}, file.screen, folder), None
     for name, keys in file.nodes.items():
+        if not isinstance(keys, dict | None):
+            raise UserError(f"Node '{name}': its settings must be indented lines of `setting: value` below it.")
         wiring: _Wiring = convert(keys or {}, _Wiring, f"Node '{name}'")
         inputs = [wiring.inputs] if isinstance(wiring.inputs, str) else wiring.inputs
         settings = {key: value for key, value in (keys or {}).items() if key not in _Wiring.__struct_fields__}
@@ -104,11 +106,15 @@ def _check(graph: Graph) -> None:
     for use, purpose in ("journal", "raw input"), ("store", "results"):
         if len(graph.using(use)) != 1:
             raise UserError(f"The graph needs exactly one node with 'use: {use}', or {purpose} would be lost.")
-    used = {link for name in graph.nodes for link in graph.links(name)}
+    stored = list(graph.links(graph.using("store")[0]))
+    for name, kind in stored:  # grows, back along the nodes that add to a reading
+        stored += [link for link in graph.links(name) if kind is Reading and link[1] is Reading]
     for name in graph.nodes:
         for kind in {Reading, Row}.intersection(graph.node_class(name).emits):
-            if (name, kind) not in used:
-                raise UserError(f"Node '{name}': nothing takes its results. Add it to the store's 'inputs'.")
+            if (name, kind) not in stored:
+                raise UserError(
+                    f"Node '{name}': its results never reach the store. Check the 'inputs' of the nodes after it."
+                )
     if len({spec.process for spec in graph.nodes.values()}) > MAX_PROCESSES:
         raise UserError(f"The graph has more than {MAX_PROCESSES} processes. Put some nodes together.")
 

@@ -9,7 +9,7 @@ import numpy as np
 from engine.arrays import Floats
 
 Pixels = Annotated[int, msgspec.Meta(ge=100, le=20_000)]
-Millimetres = Annotated[float, msgspec.Meta(ge=50, le=20_000)]
+Millimetres = Annotated[float, msgspec.Meta(ge=100, le=20_000)]
 
 
 class Screen(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -32,6 +32,7 @@ from engine.replay import warn
 
 STATUS_S = 0.5
 SLOW_START_S = 5
+NO_GAZE_S = 5
 IMPATIENT_S = 3  # a second Ctrl-C after this long ends a run that will not drain
 
 
@@ -111,6 +112,8 @@ class Launcher:
             if self.began and time.monotonic() > status_s:
                 status_s = time.monotonic() + STATUS_S
                 self._share_status()
+                if self.failures and time.monotonic() > self._watch.gaze_s + NO_GAZE_S:
+                    self._ask_to_stop()  # it went on only to record, and there is nothing to record
         if self._abandoned:
             self.failures.append(f"Stopped without waiting for: {', '.join(self._watch.running)}.")
 
@@ -187,7 +190,9 @@ class Launcher:
         [entry] = self._graph.using("journal")
         recording = not {entry, *self._graph.nodes[entry].inputs}.intersection(nodes)
         if self.began and recording and self._header.origin == "tracker" and self._stop_asked_s is None:
-            self._terminal.say(f"{text}\nRaw recording goes on, and the readings can be rebuilt from it.", True)
+            self._terminal.say(
+                f"{text}\nRaw recording goes on while gaze arrives; readings can be rebuilt from it.", True
+            )
         else:
             self._ask_to_stop()
 

@@ -20,10 +20,7 @@ HEADINGS = "image", "dwell", "fixations", "valid", "p(abnormal)", "weak label", 
 class Terminal:
     def __init__(self, origin: str, study: Path, blinding: Blinding) -> None:
         self._blinding = blinding
-        self._study, self._mark = (
-            study,
-            {"simulated": "SIMULATED DATA", "mouse": "MOUSE, NOT GAZE"}.get(origin),
-        )
+        self._study, self._mark = study, {"simulated": "SIMULATED DATA", "mouse": "MOUSE, NOT GAZE"}.get(origin)
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._live = Live(console=self._console, auto_refresh=False) if self._console.is_interactive else None
         self._latest: deque[dict[str, Any]] = deque(maxlen=10)
@@ -78,12 +75,15 @@ class Terminal:
 
     def _view(self) -> Group:
         table = Table(box=None, header_style="dim", pad_edge=False)
-        for name in HEADINGS:
-            is_text = name in ("image", "weak label", "flags")
-            table.add_column(name, justify="left" if is_text else "right", no_wrap=True, max_width=24)
-        blind = self._blinding.holds()
+        table.add_column("image", no_wrap=True)
+        for name in HEADINGS[1:-2]:
+            table.add_column(name, justify="right", no_wrap=True)
+        table.add_column("weak label", overflow="fold")  # the one column that gives way
+        blind, room = self._blinding.holds(), max(self._console.width - 60, 8)
         for row in self._latest:
-            table.add_row(*map(Text, _cells(row, blind)))
+            image, *numbers, label, flags = _cells(row, blind)
+            image = image if len(image) <= room else f"…{image[1 - room :]}"  # long ids differ at their end
+            table.add_row(*map(Text, (image, *numbers)), Text.assemble(label, (f" {flags}".rstrip(), "yellow")))
         mark = (f" {self._mark} ", "black on yellow") if self._mark else ""
         headline = Text.assemble("\n", mark, " " * bool(mark), (self._headline(), "bold"))
         return Group(headline, *(Text(text, "bold red") for text in self._status.alarms.values()), table)

@@ -27,16 +27,18 @@ class Watch:
         self._drift = Drift(min(limits_deg, default=1.0), graph.screen.px_per_deg if graph.screen else 1.0)
         self._study = study
         self._beats: dict[str, tuple[float, Beat]] = {}
-        self._valid_s = 0.0
+        self._valid_s = self.gaze_s = 0.0  # when gaze was last valid, and last arrived
+        self._on_stream: dict[str, str] = {}
 
     def begin(self) -> None:
-        self._valid_s = time.monotonic()
+        self._valid_s = self.gaze_s = time.monotonic()
         for process in self.running.values():
             self.beat(Beat(None, 0.0, process))
 
     def hear(self, message: Stream | Event | Reading | Row) -> None:
         if isinstance(message, Stream):
             self._stream = message
+            self.gaze_s = time.monotonic() if message.rate_hz else self.gaze_s
         elif isinstance(message, Event):
             self._drift.add_event(message)
         elif isinstance(message, Reading):
@@ -53,7 +55,9 @@ class Watch:
             if nodes := [name for name, home in self.running.items() if home == process]:
                 lag_s = max(beat.lag_s, now_s - heard_s - 0.6)
                 health.append(Health(process, nodes, beat.busy, lag_s, beat.latency_s))
-        alarms = {} if stopping else self._stream_alarms(now_s)
+        if not stopping:  # a source that ends is no stall
+            self._on_stream = self._stream_alarms(now_s)
+        alarms = dict(self._on_stream)
         for one in health:
             if one.lag_s > (MONITOR_LAG_S if self._monitors.issuperset(one.nodes) else LAG_S):
                 at = f", at node '{one.busy}'" if one.busy else ""

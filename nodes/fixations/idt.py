@@ -17,24 +17,40 @@ class Idt(Detector):
     """A fixation lasts while the width plus the height of its samples' box stays within `dispersion_deg`."""
 
     dispersion_deg: Degrees = 1.0
+    smoothing_s: Seconds = 0.008  # or the box of the same noise would grow with the rate
     min_duration_s: Seconds = 0.1
     merge_s: Seconds = 0.0
 
     def reset(self, screen: Screen) -> None:
         self._geometry = screen.geometry
         self._unjudged = np.empty((3, 0))
+        self._smoothed = np.full(3, np.nan)  # t, x and y of the last valid sample
         self._fixation = np.full(5, np.nan)  # the running fixation's box and last time
         self.classify(np.empty(0), np.empty(0), np.empty(0), final=True)
 
     def classify(self, t_s: Floats, x_px: Floats, y_px: Floats, final: bool) -> Codes:
         centre_x, centre_y, scale_x, scale_y = self._geometry
-        new = t_s, np.arctan((x_px - centre_x) * scale_x), np.arctan((y_px - centre_y) * scale_y)
-        samples = np.concatenate((self._unjudged, np.stack(new)), axis=1)
-        rules = math.radians(self.dispersion_deg), float(self.min_duration_s), float(self.max_gap_s)
-        t, x, y = np.ascontiguousarray(samples)
-        kind = _idt(t, x, y, final, self._fixation, *rules)
+        limit, held = math.radians(self.dispersion_deg), self._unjudged.shape[1]
+        t, x, y = samples = np.empty((3, held + len(t_s)))
+        samples[:, :held], t[held:] = self._unjudged, t_s
+        x[held:], y[held:] = np.arctan((x_px - centre_x) * scale_x), np.arctan((y_px - centre_y) * scale_y)
+        _smooth(t[held:], x[held:], y[held:], self._smoothed, limit, float(self.smoothing_s), float(self.max_gap_s))
+        kind = _idt(t, x, y, final, self._fixation, limit, float(self.min_duration_s), float(self.max_gap_s))
         self._unjudged = samples[:, len(kind) :]
         return kind
+
+
+@kernel
+def _smooth(t: Floats, x: Floats, y: Floats, last: Floats, limit: float, smoothing_s: float, max_gap_s: float) -> None:
+    """An exponential average, in place. It starts anew at a jump, which so stays sharp."""
+    last_s, last_x, last_y = last[0], last[1], last[2]
+    for i in range(len(t)):
+        if not np.isnan(x[i]):
+            if t[i] - last_s <= max_gap_s and abs(x[i] - last_x) + abs(y[i] - last_y) <= limit:
+                kept = smoothing_s / (smoothing_s + t[i] - last_s)
+                x[i], y[i] = x[i] + kept * (last_x - x[i]), y[i] + kept * (last_y - y[i])
+            last_s, last_x, last_y = t[i], x[i], y[i]
+    last[0], last[1], last[2] = last_s, last_x, last_y
 
 
 @kernel

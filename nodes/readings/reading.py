@@ -27,7 +27,8 @@ class OpenReading:
         self.flags: set[str] = set()
         self.next_fixation_id = 0
         self._screen, self._geometry, self._max_gap_s = screen, screen.geometry, float(detector.max_gap_s)
-        self._rules = float(detector.merge_s), float(detector.merge_deg), float(detector.min_duration_s)
+        self._min_duration_s = float(detector.min_duration_s)
+        self._rules = float(detector.merge_s), float(detector.merge_deg), self._min_duration_s
 
         self._view_number = 0
         self._trace_starts_s: list[float] = []
@@ -116,7 +117,7 @@ class OpenReading:
             for number, rows in fixations.items():
                 trace = np.searchsorted(self._trace_starts_s, rows["start_s"], "right") * rows["tracing"]
                 fixations[number] = rows[~np.isin(trace, self._rejected)]
-        looked_at = [number for number, rows in fixations.items() if len(fixations) == 1 or rows["on_image"].any()]
+        looked_at = [number for number, rows in fixations.items() if len(fixations) == 1 or self._looked_at(rows)]
         width, height = self.shown.size_px
         shared: dict[str, Any] = self._tally.columns()
         shared |= {"reader_id": self.shown.reader_id, "image_id": self.shown.image_id}
@@ -133,6 +134,11 @@ class OpenReading:
             row["supersedes"], superseded = superseded or None, []  # the first of a stack's rows names them all
             row["reader_label"] = self._label(answer, number)
             yield Scanpath(row, fixations.get(number, _NO_FIXATIONS), trails.get(number, NO_TRAIL))
+
+    def _looked_at(self, fixations: Records) -> bool:
+        """For as long as the shortest fixation: a slice that was only scrolled past gets no row."""
+        dwell_s = fixations["duration_s"][fixations["on_image"]].sum()
+        return bool(dwell_s > 0 and dwell_s >= self._min_duration_s - 1e-9)
 
     def _by_slice(self, rows: Records, slices: Floats) -> dict[int, Records]:
         if not len(rows):

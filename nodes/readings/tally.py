@@ -21,8 +21,9 @@ COLUMNS: Columns = {
 }
 
 # Intervals between samples are counted in 16 bins an octave, read straight from a float's top bits.
+# The last bin holds those that are too long to be any tracker's usual one.
 _SHIFT = 48
-_LOWEST, _HIGHEST = (int(np.float64(s).view(np.int64)) >> _SHIFT for s in (2.0**-14, 2.0**-3))
+_LOWEST, _HIGHEST = (int(np.float64(s).view(np.int64)) >> _SHIFT for s in (2.0**-14, 0.075))
 HOLE_INTERVALS = 1.75  # an interval longer than this many usual ones has samples missing
 
 

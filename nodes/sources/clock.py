@@ -16,7 +16,8 @@ WILD_S = 86_400.0
 class Clocks:
     """Offsets that bring each stream's stamps to LSL's clock. They are 0 unless something is wrong."""
 
-    def __init__(self) -> None:
+    def __init__(self, trusted: bool = False) -> None:
+        self._trusted = trusted
         self._anchors: dict[str, float] = {}
         self._step_s, self._first_arrived_s = 0.0, math.inf
         self._last_s = self._arrived_s = math.nan  # of the newest gaze sample
@@ -27,6 +28,8 @@ class Clocks:
         return self._anchors.get("gaze", 0.0) != self._anchors.get("events", 0.0)
 
     def event(self, stamp_s: float, now_s: float) -> tuple[float, list[Fault]]:
+        if self._trusted:
+            return stamp_s, []
         t_s = stamp_s + self._anchor("events", stamp_s, now_s)
         if abs(t_s + self._step_s - now_s) < abs(t_s - now_s):  # the clock that stepped is the viewer's too
             t_s += self._step_s
@@ -35,6 +38,8 @@ class Clocks:
         return now_s, [Fault(now_s, now_s, "clock_step")]
 
     def gaze(self, stamps_s: Floats, now_s: float) -> tuple[Floats, list[Fault]]:
+        if self._trusted:
+            return stamps_s, []
         offset_s = self._anchor("gaze", float(stamps_s[-1]), now_s) + self._step_s
         self._first_arrived_s = min(self._first_arrived_s, now_s)
         t_s, faults = stamps_s + offset_s if offset_s else stamps_s, []

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, ClassVar
 
 import msgspec
-import numpy as np
 import pylsl
 
 from engine.errors import UserError
@@ -38,6 +37,7 @@ class Lsl(Source):
     channels: ChannelMap | None = None  # for a layout that is not recognised
     hosts: list[str] = []  # other machines on which to look for streams
     max_late_s: Annotated[float, msgspec.Meta(ge=0.1, le=60)] = 0.4
+    own_clock: bool = False  # the sender replays faster than life: take its stamps as they are
 
     def __post_init__(self) -> None:
         check_hosts(self.hosts)
@@ -55,7 +55,7 @@ class Lsl(Source):
         if self._events.info.channel_format() != pylsl.cf_string:
             raise UserError(f"The stream {streams.describe(self._events.info)} holds numbers. Send JSON strings.")
         run.announce(f"Gaze from {streams.describe(self._gaze.info)}, layout: {self._layout.name}")
-        self._clocks, self._clocks_lock, self._meter = Clocks(), threading.Lock(), Meter()
+        self._clocks, self._clocks_lock, self._meter = Clocks(self.own_clock), threading.Lock(), Meter()
         self._gaze_s = self._event_s = -math.inf  # the newest stamps that were emitted
         self._warned = False
         self.n_received = 0
@@ -96,7 +96,8 @@ class Lsl(Source):
                 self._recognise()
             return False
         now_s = pylsl.local_clock()
-        t_s, faults = self._retime_gaze(stamps_s, now_s)
+        with self._clocks_lock:
+            t_s, faults = self._clocks.gaze(stamps_s, now_s)
         for fault in faults:
             emit(fault)
             self._run.notify("The gaze stream's clock jumped. That is corrected, and an open reading is flagged.")
@@ -107,10 +108,6 @@ class Lsl(Source):
             self._gaze_s = newest_s
         self.n_received += len(t_s)
         return True
-
-    def _retime_gaze(self, stamps_s: np.ndarray, now_s: float) -> tuple[np.ndarray, list[Fault]]:
-        with self._clocks_lock:
-            return self._clocks.gaze(stamps_s, now_s)
 
     def _pull_events(self, emit: Emit, timeout_s: float) -> bool:
         values, stamps_s = self._events.pull(64, timeout_s / 2)
@@ -138,7 +135,7 @@ class Lsl(Source):
             time.sleep(TICK_S)
             ticks_left, count = ticks_left - stop.is_set(), count + 1
             tick = horizon.tick(self._gaze_s, self._event_s, pylsl.local_clock())
-            on_time = self._meter.lag_s is not None and abs(self._meter.lag_s) < AHEAD_S
+            on_time = not self.own_clock and self._meter.lag_s is not None and abs(self._meter.lag_s) < AHEAD_S
             events_ahead = on_time and not tick.stalled and horizon.event_s > self._gaze_s + 2 * AHEAD_S
             if events_ahead or (self._clocks.differ and not self._layout.epoch_clock and self._gaze_s > -math.inf):
                 emit(Fault(self._gaze_s - 1, max(self._gaze_s + 1, self._event_s), "foreign_clock"))

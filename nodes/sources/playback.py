@@ -11,9 +11,8 @@ import msgspec
 import numpy as np
 import pylsl
 
-from engine.arrays import Floats
 from engine.errors import UserError
-from engine.messages import Event, Fault, Gaze, Input
+from engine.messages import Event, Gaze, Input
 from engine.node import Emit, Run
 from nodes.sources.lsl import Lsl
 from nodes.sources.network import confine_lsl, private_outlet
@@ -29,6 +28,7 @@ class Playback(Lsl):
     max_chunk = 0  # as they are pushed
 
     speed: Speed = 1.0  # times faster than life
+    own_clock: bool = True
 
     def messages(self) -> Iterable[Input]:
         """Gaze and events, in time order."""
@@ -60,9 +60,6 @@ class Playback(Lsl):
             finally:
                 stop.set()
         sending.result()
-
-    def _retime_gaze(self, stamps_s: Floats, now_s: float) -> tuple[Floats, list[Fault]]:
-        return stamps_s, []  # a playback keeps its own clock, which may run ahead of LSL's
 
     def _send(self, stop: threading.Event) -> None:
         began_s, shift_s = pylsl.local_clock(), None

@@ -33,7 +33,8 @@ def test_init_writes_a_valid_graph_with_the_screen(tmp_path, source):
         ({"dwell": {"inputs": ["samples"]}}, "'dwell' takes Scanpath.*Choose from: readings"),
         ({"samples": {"inputs": ["source"]}}, "'samples'.*bypasses the journal"),
         ({"store": {"inputs": ["label", "quality", "mask", "validation"]}}, "'store'.*twice"),
-        ({"more": {"use": "quality", "inputs": ["label"]}}, "'more'.*nothing takes"),
+        ({"more": {"use": "quality", "inputs": ["label"]}}, "'more'.*never reach the store"),
+        ({"store": {"inputs": ["features", "corrections", "mask", "validation"]}}, "'quality'.*never reach"),
         ({"store": {"use": "publish"}}, "exactly one node with 'use: store'"),
         ({"store": {"process": "../x"}}, "'store'.*'process'"),
     ],
@@ -49,10 +50,10 @@ def test_an_error_names_the_node_the_setting_and_the_fix(tmp_path, changes, word
         ("", "Top level"),
         ("nodes: [", "not valid YAML"),
         (graph_file.template("lsl", SCREEN) + "  dwell:\n", "'dwell' appears twice"),
-        (graph_file.template("lsl", SCREEN).replace("650", "0.65"), "distance_mm"),
+        (graph_file.template("lsl", SCREEN).replace("650", "65"), "distance_mm"),
         ("#" * 2_000_000, "larger than 1 MiB"),
     ],
-    ids=["empty", "syntax", "twice", "metres", "huge"],
+    ids=["empty", "syntax", "twice", "centimetres", "huge"],
 )
 def test_a_bad_file_is_refused(tmp_path, text, words):
     (tmp_path / "graph.yaml").write_text(text)

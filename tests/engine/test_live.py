@@ -147,7 +147,7 @@ def test_after_a_kill_the_next_command_restores_every_reading(tmp_path, victim):
             next(child for child in children if child.cmdline()[-1] == victim).kill()
             run.wait_for("Raw recording goes on")
             read_image(tracker, "b")
-            assert run.stop() == 1
+            assert run.wait() == 1  # by itself, now that no gaze comes
     assert_all_ended(children)
     assert read_table(tmp_path / "study")["image_id"].to_pylist() == (["a"] if victim == "all" else ["a", "b"])
 

@@ -31,8 +31,8 @@ def test_one_setting_is_right_at_any_rate_with_uneven_times_and_a_blink(detector
     rng = np.random.default_rng(rate_hz)
     t, x, y = stare([*POINTS[:2], (np.nan, np.nan, 0.2), POINTS[2]], rate_hz)
     t += rng.uniform(-0.2, 0.2, len(t)) / rate_hz
-    found = fixations(t, x + rng.normal(0, 1.5, len(t)), y + rng.normal(0, 1.5, len(t)), detector)
-    assert found["x_screen_px"] == pytest.approx([500, 900, 1300], abs=2)
+    found = fixations(t, x + rng.normal(0, 3, len(t)), y + rng.normal(0, 3, len(t)), detector)
+    assert found["x_screen_px"] == pytest.approx([500, 900, 1300], abs=3)
     assert found["duration_s"] == pytest.approx([0.4, 0.3, 0.5], abs=0.025 + 1.5 / rate_hz)
 
 

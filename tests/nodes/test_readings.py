@@ -54,10 +54,10 @@ def test_gaze_beside_the_image_or_its_viewport_and_paused_gaze_earn_no_dwell():
     [({"label": 0}, [0, 0]), ({"label": 1}, [None, None]), ({"label": 1, "positive_slices": [5]}, [None, 1])],
 )
 def test_a_stack_gives_a_row_for_each_slice_that_was_looked_at(answer, labels):
-    scroll = [Event.of(t_s, "view", slice=n) for t_s, n in [(0.295, 4), (0.296, 5), (0.795, 3)]]
+    scroll = [Event.of(t_s, "view", slice=n) for t_s, n in [(0.295, 4), (0.315, 5), (0.795, 3)]]
     rows, found = read([(600, 340, 1.0)], image_on(0, slice=3), *scroll, off(1, **answer))
-    assert [(row["slice"], row["n_samples"]) for row in rows] == [(3, 50), (5, 50)]
-    assert [row["time_spent_s"] for row in rows] == pytest.approx([0.5, 0.5])
+    assert [(row["slice"], row["n_samples"]) for row in rows] == [(3, 50), (5, 48)]
+    assert [row["time_spent_s"] for row in rows] == pytest.approx([0.5, 0.48])
     assert [row["reader_label"] for row in rows] == labels
     assert len({row["reading_id"] for row in rows}) == 2
     assert len({piece["fixation_id"] for piece in found}) == 1
@@ -108,6 +108,12 @@ def test_samples_stamped_in_bursts_are_not_holes():
     t, x, y = stare([(960, 540, 2.0)], 150)
     t = np.floor(t * 64) / 64 + np.arange(len(t)) * 1e-7  # a coarse system timer
     assert engine.analyze(t, x, y, SCREEN).readings["valid_share"][0].as_py() == 1
+
+
+def test_samples_stamped_in_bursts_too_far_apart_to_use_are_flagged():
+    t, x, y = stare([(960, 540, 2.0)], 120)
+    t = np.floor(t * 10) / 10 + np.arange(len(t)) % 12 * 1e-4
+    assert "low_valid_share" in engine.analyze(t, x, y, SCREEN).readings["flags"][0].as_py()
 
 
 def test_pixels_of_another_resolution_are_flagged_with_a_warning(capsys):
