@@ -2,11 +2,13 @@
 
 import gzip
 import io
+import re
 import subprocess
 import sys
 import time
 import uuid
 from pathlib import Path
+from urllib.request import urlopen
 
 import cv2
 import numpy as np
@@ -92,7 +94,7 @@ def test_from_a_dicom_folder_to_rows_with_the_mouse_and_no_name_in_any_output(tm
     graph["nodes"]["source"]["events"] = uuid.uuid4().hex
     graph["nodes"]["viewer"] |= {"patience_s": 20, "seed": 54}  # damaged, DICOM, series, PNG
 
-    recorded = Recorded(study)
+    recorded, texts = Recorded(study), {}
     with Desktop() as desktop, Running(save_graph(tmp_path, graph), env=desktop.env) as run:
         desktop.expect("Reader:")
         desktop.press("R", "7", "Return")
@@ -128,6 +130,11 @@ def test_from_a_dicom_folder_to_rows_with_the_mouse_and_no_name_in_any_output(tm
         desktop.press("Return")
         answer(desktop, "0")
         desktop.expect("No images are left")
+        run.wait_for("reading 6:")
+        address = re.search(r"Monitor: (\S+)/\?(\S+)", run.output)
+        for route in "?", "state?", "readings?last=100&", "replay?number=1&":
+            with urlopen(f"{address[1]}/{route}{address[2]}") as page:
+                texts[route] = page.read()
         desktop.press("q")
         assert run.wait() == 0, run.output
 
@@ -167,9 +174,10 @@ def test_from_a_dicom_folder_to_rows_with_the_mouse_and_no_name_in_any_output(tm
         path for top in (study, out) for path in top.rglob("*") if path.is_file() and path.parent.name != "private"
     ]
     assert {".dcm", ".gz", ".png", ".csv", ".html", ".parquet", ".journal"} <= {path.suffix for path in files}
-    texts = {"log": (run.output + "".join(capfd.readouterr())).encode()}
+    texts["log"] = (run.output + "".join(capfd.readouterr())).encode()
     for where, text in (texts | {path: bytes(path) + contents(path) for path in files}).items():
         assert not [s for s in (NAME, "19470312", dicoms.UID_ROOT) if s.lower().encode() in text.lower()], where
+    assert first["image_id"].encode() in texts["readings?last=100&"]
     assert NAME in (study / "private" / "pseudonyms.json").read_text()
     assert (out / "again" / rows[0]["mask_path"]).read_bytes() == (study / rows[0]["mask_path"]).read_bytes()
 
