@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from engine.cli import fit
+from engine.cli import fit, options
 from engine.errors import UserError
 
 
@@ -24,6 +24,7 @@ def fit_labels(
     prevalence: Annotated[
         float | None, typer.Option(help="Expected share of abnormal images, until labels say otherwise.")
     ] = None,
+    images: options.Images = None,
 ) -> None:
     """Fit the weak-label model, with or without known labels."""
     if method is Method.GAZE_WS and (labels is None or prevalence is not None):
@@ -34,7 +35,10 @@ def fit_labels(
         raise UserError(f"--out would overwrite {out}. Give the model a name of its own, such as labels.json.")
 
     from engine.files.labels import read_labels
+    from engine.study import images_folder, require
     from models.labels.study import fit_study
 
+    require(study)
+    images_folder(study, images)
     known = read_labels(labels) if labels else None
     fit_study(study, known, out, gaze_ws=method is Method.GAZE_WS, prevalence=prevalence)

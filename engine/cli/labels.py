@@ -27,6 +27,7 @@ def labels(
         raise UserError(f"{study} has no weak labels. Process it again with a graph that has a label node.")
     readings = most_real(readings)
     rows = combine_readers(readings.to_pylist())
+    out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, COMBINED)
         writer.writeheader()

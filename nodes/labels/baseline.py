@@ -16,6 +16,7 @@ NOT_REAL = ("simulated", "mouse")
 # A spread cannot be estimated from two readings, so it starts as a typical one, worth a few readings.
 TYPICAL_SDS = (1.0, 0.5, 0.5)
 TYPICAL_WEIGHT = 5
+SAME_PACE = 2.0  # the factor by which another mix of cases may change a reader's time per image
 
 Key = tuple[str, str | None]  # kind of gaze, reader id
 Variance = Annotated[float, msgspec.Meta(ge=0)]
@@ -52,6 +53,11 @@ class Baseline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return msgspec.structs.replace(
             self, n=self.n + 1, centre_x=centre_x, means=tuple(means), variances=tuple(variances)
         )
+
+    def keeps_pace(self, time_s: float) -> bool:
+        """Whether readings usually last about that long, as far as these `n` can tell."""
+        error = math.sqrt(max(self.variances[2], TYPICAL_SDS[2] ** 2) / self.n)
+        return abs(self.means[2] - math.log(max(time_s, 1e-300))) < math.log(SAME_PACE) + 3 * error
 
     def standardise(self, row: Mapping[str, Any]) -> list[float]:
         """z-scores of CUES, drawn towards 0 while the baseline rests on few readings."""

@@ -1,5 +1,6 @@
 """The weak label of each reading, the moment it is finished."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -62,7 +63,7 @@ class Label(Node):
 
     def start(self, run: Run) -> None:
         gathered = msgspec.convert(run.gathered, Gathered)
-        self._model = gathered.model
+        self._model, self._notify, self._warned = gathered.model, run.notify, False
         self._own = {(each.kind, each.reader_id): each for each in gathered.earlier}
         self._fitted: dict[Key, Baseline] = {}
         self._typical: dict[str, Baseline] = {}
@@ -82,14 +83,23 @@ class Label(Node):
 
         key = kind_of(row["origin"]), row["reader_id"]
         own = self._own.get(key) or Baseline(*key)
-        baseline = max(own, self._fitted.get(key, own), self._typical.get(key[0], own), key=lambda each: each.n)
         values = cues.measure(reading.fixations, own.midline_x)  # so the cues do not depend on the model
         found: dict[str, Any] = dict(zip(cues.COLUMNS, values, strict=False))
         row = row | found
+        latest = own.plus(row)
         if not row["flags"]:
-            self._own[key] = own.plus(row)
+            self._own[key] = latest
 
-        earlier = self.min_readings if isinstance(self._model, GazeWs) else baseline.n  # Gaze-WS uses no baseline
+        if isinstance(self._model, GazeWs):  # which uses no baseline
+            baseline, earlier = own, self.min_readings
+            self._suits(latest, self._model.normal.means[0], "Its labels will be wrong: fit it on this study.")
+        else:
+            baseline = self._fitted.get(key) or self._typical.get(key[0], own)
+            if baseline.n <= own.n or not self._suits(
+                latest, math.exp(baseline.means[2]), "Their own baseline is used."
+            ):
+                baseline = own
+            earlier = baseline.n
         p = self._model.p_abnormal(row, baseline) if earlier else None
         label = reason = None
         if row["flags"]:
@@ -103,6 +113,17 @@ class Label(Node):
         if 1 in (label, row["reader_label"]):
             found.update(zip(cues.SUSPECT_COLUMNS, values[len(cues.COLUMNS) :], strict=True))
         return found | {"p_abnormal": p, "weak_label": label, "abstain_reason": reason}
+
+    def _suits(self, reader: Baseline, time_s: float, consequence: str) -> bool:
+        """At another pace, or in another time unit, a model's own figures would give every image one label."""
+        suits = reader.keeps_pace(time_s)
+        if not suits and reader.n > self.min_readings and not self._warned:
+            self._warned = True
+            self._notify(
+                f"A reader takes about {math.exp(reader.means[2]):.3g} s an image, and the label model expects "
+                f"{time_s:.3g} s. Is the time unit right? {consequence}"
+            )
+        return suits
 
 
 def _earlier(study: Path) -> list[Baseline]:

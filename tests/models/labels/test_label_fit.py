@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ from engine import graph_file
 from engine.errors import UserError
 from engine.files.labels import read_labels
 from engine.importing import Importer
-from engine.study import create, read_table
+from engine.study import create, images_folder, read_table
 from models.labels import scores
 from models.labels.fit import AsymmetryFit, GazeWsFit, best_f1_threshold, cross_validate
 from models.labels.study import fit_study, match
@@ -162,9 +163,11 @@ def test_scores_by_hand():
 
 
 def test_the_commands(study, tmp_path):
-    labels, model, combined = (tmp_path / name for name in ("labels.csv", "model.json", "combined.csv"))
+    labels, model, combined = (tmp_path / name for name in ("labels.csv", "model.json", "new/combined.csv"))
     labels.write_text("image_id,label\n" + "".join(f"{key},{value}\n" for key, value in LABELS.items()))
-    done = engine("fit", "labels", study, "--labels", labels, "--method", "gaze-ws", "--out", model)
+    options = "--labels", labels, "--method", "gaze-ws", "--images", tmp_path
+    done = engine("fit", "labels", shutil.copytree(study, tmp_path / "copy"), *options, "--out", model)
+    assert images_folder(tmp_path / "copy") == tmp_path.resolve()
     assert "Cross-validated AUROC" in done.stdout and json.loads(model.read_text())["method"] == "gaze-ws"
     assert "overwrite" in engine("fit", "labels", study, "--labels", labels, "--out", labels, check=False).stderr
     engine("labels", study, "--out", combined)

@@ -138,6 +138,27 @@ def test_gaze_ws_is_naive_bayes_and_needs_no_warm_up(label):
     assert row["weak_label"] == 1
 
 
+@pytest.mark.parametrize("pace", [1e-3, 1, 5])
+def test_a_models_baseline_is_used_only_at_its_own_pace(label, pace):
+    model, warnings = label_free(), []
+    means = np.log([*cues.measure(fixations_of(EVEN), 0.5)[1:3], 4])
+    model.readers = [Baseline("real", "a", 400, 0.5, tuple(means.tolist()), (1, 0.2, 0.2))]
+    node = label(model, notify=warnings.append)
+    labels = [read(node, points, pace)["weak_label"] for points in [EVEN] * 6 + [LOPSIDED]]
+    assert labels[3:] == [0, 0, 0, 1]
+    assert (labels[0] == 0) == (pace == 1) == (not warnings)
+    assert len(warnings) <= 1
+
+
+def test_gaze_ws_warns_of_another_time_unit(label):
+    alike, warnings = Gaussians((4, 1, 4, 0.5), (2, 1, 1, 1)), []
+    node = label(GazeWs(prevalence=0.2, threshold=0.25, normal=alike, abnormal=alike), warm=5, notify=warnings.append)
+    assert not warnings
+    for _ in range(5):
+        read(node, EVEN, 1e3, reader_id="b")
+    assert ["4e+03 s an image" in warning for warning in warnings] == [True]
+
+
 def test_a_model_of_simulated_gaze_warns_and_lends_no_baseline_to_a_real_reader(label):
     model, warnings = label_free(), []
     model.kind, model.typical = "simulated", Baseline("simulated", None, 10)
