@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -18,7 +18,7 @@ from engine.messages import FIXATION
 from engine.study import read_table
 from nodes.masks.model import CUES, MaskModel
 from nodes.masks.natural import Evidence, fitted_score
-from nodes.masks.patch import Patch
+from nodes.masks.patch import Patch, rescaled
 from nodes.masks.smoothing import Map
 
 FOLDS = 5  # and so the fewest images that will do
@@ -86,10 +86,12 @@ def read_examples(study: Path, images: Path, masks: Path, notify: Callable[[str]
         raise UserError(f"The folder {masks} does not exist. Give the expert masks' folder with --masks.")
     pictures, experts = ImageFolder(images, study), ImageFolder(masks)
     examples: list[Example] = []
-    for image_id, slice, fixations in _viewings(study):
+    for row, fixations in _viewings(study):
+        image_id, slice = row["image_id"], row["slice"]
         expert = expert_mask(pictures, experts, image_id, slice)
         if expert is not None and expert.any():
-            examples.append(Example.of(image_id, fixations, pictures.open(image_id).pixels(slice), expert))
+            image = pictures.open(image_id)
+            examples.append(Example.of(image_id, rescaled(fixations, row, image.size_px), image.pixels(slice), expert))
         if len(examples) == MAX_READINGS:
             notify(f"Using the first {MAX_READINGS} readings with an expert mask; more would add nothing.")
             break
@@ -129,8 +131,8 @@ def lesion_of(expert: Pixels) -> Bools:
     return levels > (brightest // 2 if brightest > 63 else 0)
 
 
-def _viewings(study: Path) -> Iterator[tuple[str, int | None, Records]]:
-    """The image, slice and fixations of each reading that `natural_mask` would be given."""
+def _viewings(study: Path) -> Iterator[tuple[dict[str, Any], Records]]:
+    """The row and the fixations of each reading that `natural_mask` would be given."""
     names = list(FIXATION.names or ())
     table = read_table(study, "fixations", ["reading_id", *names]).sort_by("start_s")
     fixations = np.empty(len(table), FIXATION)
@@ -139,9 +141,10 @@ def _viewings(study: Path) -> Iterator[tuple[str, int | None, Records]]:
     groups = table.select(["reading_id"]).append_column("row", [np.arange(len(table))])
     groups = groups.group_by("reading_id", use_threads=False).aggregate([("row", "list")])
     rows = dict(zip(groups["reading_id"].to_pylist(), groups["row_list"], strict=True))
-    readings = counted_readings(study, ["reading_id", "image_id", "slice", "reader_label", "start_s"])
+    columns = ["reading_id", "image_id", "slice", "reader_label", "start_s", "width_px", "height_px"]
+    readings = counted_readings(study, columns)
     for reading in readings.sort_by([("image_id", "ascending"), ("start_s", "ascending")]).to_pylist():
         if reading["reading_id"] in rows and reading["reader_label"] != 0:
             own = fixations[rows[reading["reading_id"]].values.to_numpy()]
             if own["on_image"].any() and not own["tracing"].any():
-                yield reading["image_id"], reading["slice"], own
+                yield reading, own

@@ -20,7 +20,7 @@ from engine.export.nifti import volumes
 from engine.export.seg import SegWriter
 from engine.export.tables import write_csv
 from engine.images import Image, ImageFolder, open_image
-from engine.images.image import discreetly
+from engine.images.image import discreetly, same_shape
 
 Row = dict[str, Any]
 COLUMNS = ["reading_id", "session_id", "reader_id", "image_id", "slice", "reader_label", "flags", "origin"]
@@ -80,10 +80,7 @@ class Masks:
         masks = {index: self._read(row, image) for index, row in sorted(by_slice.items())}
         files: list[tuple[list[int], Callable[[Path], None]]]
         if self._kind == "nifti":
-            ending, files = (
-                ".nii.gz",
-                [(s, v.to_filename) for s, v in volumes(masks, planes(image), description)],
-            )
+            ending, files = ".nii.gz", [(s, v.to_filename) for s, v in volumes(masks, planes(image), description)]
         else:
             segs = self._segs.segmentations(masks, planes(image), image.name, description)
             ending, files = ".dcm", [(s, seg.save_as) for s, seg in segs]
@@ -98,12 +95,12 @@ class Masks:
             return pixels > 127
         image.check_slice(row["slice"])
         (height, width), (image_width, image_height) = pixels.shape, image.size_px
-        if abs(width * image_height / (height * image_width) - 1) > 0.02:
+        if not same_shape((width, height), image.size_px):
             raise UserError(
                 f"its mask is {width}x{height} pixels, but image '{image.name}' is "
                 f"{image_width}x{image_height}. Check that --images holds the images that were read."
             )
-        # A viewer may have shown a reduced copy.
+        # The study may have been made with reduced copies of the images.
         return np.asarray(PIL.Image.fromarray(pixels).resize(image.size_px, PIL.Image.Resampling.BILINEAR)) > 127
 
 

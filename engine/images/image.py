@@ -125,6 +125,11 @@ class Image:
         raise NotImplementedError
 
 
+def same_shape(one_px: tuple[int, int], other_px: tuple[int, int]) -> bool:
+    """Whether one size may be that of a scaled copy of the other."""
+    return abs(one_px[0] * other_px[1] / (one_px[1] * other_px[0]) - 1) <= 0.02
+
+
 def check_stack(name: str, count: int) -> None:
     if not 0 < count <= MAX_SLICES:
         raise UserError(f"Image '{name}' has {count:,} slices; the limit is {MAX_SLICES:,}. Split it.")

@@ -1,5 +1,8 @@
 """The part of an image that a reader dwelt on, at a fixed working size."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import cv2
 import numpy as np
 
@@ -61,6 +64,14 @@ class Patch:
         levels = (128 + score * (1000 / max(np.ptp(score), 1e-6))).clip(0, 255).astype(np.uint8)
         np.greater(cv2.resize(levels, mask[self.box].shape[::-1]), 127, out=mask[self.box])
         return mask
+
+
+def rescaled(fixations: Records, row: Mapping[str, Any], size_px: tuple[int, int]) -> Records:
+    """With degrees measured in the image's own pixels, where the reading `row` knew it at another size."""
+    fixations = fixations.copy()
+    if row["width_px"]:
+        fixations["image_px_per_deg"] *= np.sqrt(size_px[0] * size_px[1] / (row["width_px"] * row["height_px"]))
+    return fixations
 
 
 def signed_distance(inside: Bools) -> Map:

@@ -35,7 +35,8 @@ CELLS_PER_DEG = 14.0  # edges are sought at this resolution, whatever the image'
 
 def trace_mask(reading: Reading, size_px: tuple[int, int], image: NDArray[np.uint8] | None) -> Bools:
     """What the reader traced, of shape (height, width). Empty if the gaze holds no trace."""
-    scales = reading.fixations["image_px_per_deg"]
+    rows = reading.fixations  # a zoom after the trace must not change the mask that the reader accepted
+    scales = rows["image_px_per_deg"][rows["tracing"] == rows["tracing"].any()]
     scales = scales[scales > 0]
     px_per_deg = float(np.median(scales)) if len(scales) else max(size_px) / ASSUMED_IMAGE_DEG
     mask = np.zeros(size_px[::-1], np.uint8)

@@ -8,11 +8,12 @@ from typing import Any
 
 import cv2
 import numpy as np
+from msgspec.structs import replace
 
 from engine.arrays import Bools
 from engine.errors import UserError
 from engine.images import Image, ImageFolder, open_image
-from engine.images.image import Pixels, discreetly
+from engine.images.image import Pixels, discreetly, same_shape
 from engine.messages import FIXATION, Reading
 from engine.node import Run
 from engine.study import write_whole
@@ -20,7 +21,13 @@ from nodes.masks import png
 from nodes.masks.hull import hull_mask
 from nodes.masks.model import MaskModel
 from nodes.masks.natural import natural_mask
+from nodes.masks.patch import rescaled
 from nodes.masks.tracing import trace_mask
+
+STRETCHED = (
+    "Images of another shape than the screen are taken to have been stretched over it. If they were not, their "
+    "masks are misplaced: give `image_on` events, which say where each image lay."
+)
 
 
 class Writer:
@@ -67,13 +74,17 @@ class Writer:
             report("no_image", f"{error} Its mask rests on the gaze alone.")
         if image is not None:
             height, width = image.shape[:2]
-            if None not in size_px and size_px != (width, height):
-                return report(
-                    "wrong_size",
-                    f"Image '{name}' has {width}x{height} pixels, but was read as {size_px[0]}x{size_px[1]}, "
-                    "so it gets no mask. Check that the image folder holds the images that were read.",
-                )
+            if None not in size_px and not same_shape(size_px, (width, height)):
+                screen = self._run.graph.screen
+                if screen is None or size_px != screen.size_px:
+                    return report(
+                        "wrong_size",
+                        f"Image '{name}' has {width}x{height} pixels, but was read as {size_px[0]}x{size_px[1]}, "
+                        "so it gets no mask. Check that the image folder holds the images that were read.",
+                    )
+                report("stretched", STRETCHED)
             size_px = width, height
+            reading = replace(reading, fixations=rescaled(reading.fixations, row, size_px))
 
         outcome["method"], mask = self._draw(reading, size_px, image)
         area_px = int(np.count_nonzero(mask))

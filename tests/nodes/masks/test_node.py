@@ -11,7 +11,7 @@ from engine.messages import TRAIL, Fixations
 from models.masks import dice
 from nodes.masks.node import Mask
 from tests.dicoms import series
-from tests.helpers import started
+from tests.helpers import SCREEN, started
 from tests.lesions import covering, disc, fixations_at, picture, reading_of
 
 LESION = disc(210, 90, 40)
@@ -101,7 +101,17 @@ def test_without_the_image_the_mask_rests_on_the_gaze_and_says_so(bench, name):
     assert [name in warning for warning in bench.warnings] == [True, True]
 
 
-def test_an_image_of_another_size_gets_no_mask(bench):
+@pytest.mark.parametrize(("size_px", "problem"), [((1280, 960), None), (SCREEN.size_px, "stretched")])
+def test_an_image_that_was_known_at_another_scale_gets_a_mask_of_its_own_size(bench, size_px, problem):
+    own, scaled = reading_of(GAZE), reading_of(GAZE, width_px=size_px[0], height_px=size_px[1])
+    own.fixations["image_px_per_deg"] = 10
+    scaled.fixations["image_px_per_deg"] = 10 * np.sqrt(np.prod(size_px) / (320 * 240))
+    expected, (row, pixels) = bench.read(own)[1], bench.read(scaled)
+    assert np.array_equal(pixels, expected)
+    assert (row["problem"], len(bench.warnings)) == (problem, bool(problem))
+
+
+def test_an_image_of_another_shape_gets_no_mask(bench):
     row, pixels = bench.read(reading_of(GAZE, width_px=240, height_px=320))
     assert (row["problem"], pixels) == ("wrong_size", None)
     assert "320x240" in bench.warnings[0]

@@ -64,6 +64,15 @@ def test_any_style_of_tracing_gives_the_lesion(lesion, tracer, rate_hz):
     assert dice(trace_mask(simulated(lesion, tracer, rate_hz), SIZE_PX, picture(lesion)), lesion) > 0.94
 
 
+def test_a_zoom_after_the_trace_leaves_the_mask_as_it_was():
+    reading = simulated(ROUND, Tracer(), marked=True)
+    reading.fixations["tracing"] = True
+    accepted, later = trace_mask(reading, SIZE_PX, picture(ROUND)), reading.fixations.repeat(3)
+    later["tracing"], later["image_px_per_deg"] = False, later["image_px_per_deg"] / 4
+    reading.fixations = np.concatenate([reading.fixations, later])
+    assert np.array_equal(trace_mask(reading, SIZE_PX, picture(ROUND)), accepted)
+
+
 @pytest.mark.parametrize("lesion", [BITTEN, PAIR], ids=["concave", "two"])
 def test_without_an_image_the_shape_is_still_better_than_the_hull(lesion):
     reading = simulated(lesion, Tracer(offset_deg=0), marked=True)
