@@ -64,6 +64,7 @@ class Look(Message):
     reader_id: str | None = None
     size_px: tuple[int, int] | None = None
     label: int | None = None
+    fixation_id: Floats | None = None  # neighbouring rows that agree in it are pieces of one fixation
 
 
 Input = Gaze | Event | Tick | Fault | Look

@@ -84,12 +84,15 @@ class Session:
 
 
 def _cleaned(note: Event | Fault) -> Event | Fault | None:
-    """Events are written anew: other events and keys are a viewer's own, and may hold paths or names."""
+    """Events are written anew: other events and keys are a viewer's own, and may hold paths or names.
+
+    A malformed event leaves one that is malformed too, so that its reading is flagged again when read back.
+    """
     if isinstance(note, Fault):
         return note
-    if (event := _parse(note)) is None:
-        return None
-    return Event.of(note.t_s, **{k: v for k, v in msgspec.to_builtins(event).items() if v is not None})
+    if event := _parse(note):
+        return Event(note.t_s, events.to_json(event))
+    return Event.of(note.t_s, "malformed") if math.isfinite(note.t_s) else None
 
 
 def _parse(message: Event) -> events.ViewerEvent | None:

@@ -16,11 +16,12 @@ from engine import study as studies
 from engine.corrections import counted_readings
 from engine.export.cells import escape
 from engine.export.session import BLOCK_ROWS, Block, Session
-from engine.messages import Event
+from engine.messages import Event, Fault
 
 # What `engine process` needs beside each fixation, to make the same readings of them again.
 OF_READING = ("session_id", "reader_id", "width_px", "height_px", "reader_label", "origin")
 SPREADSHEET_ROWS = 1_048_576
+_NOTES = pa.schema({"t_s": pa.float64(), "event": pa.string(), "fault": pa.string(), "fault_s": pa.float64()})
 
 
 def export_csv(study: Path, out: Path, track: Callable[[list[Path]], Iterable[Path]]) -> Iterator[str]:
@@ -107,7 +108,7 @@ def _dwell(readings: pa.Table) -> pa.Table:
 
 
 def _samples(session: Session) -> Iterator[pa.Table]:
-    """Samples, and between them a row for each event: without those, gaze cannot be mapped to the image."""
+    """Samples, and between them a row for each event and fault, which map gaze to the image and flag it."""
     starts_s = np.array([shown.start_s for shown in session.shown])
     ends_s = np.array([*(shown.end_s for shown in session.shown), -math.inf])
     ids = {key: pa.array([getattr(s, key) for s in session.shown], pa.string()) for key in ("image_id", "reader_id")}
@@ -117,7 +118,7 @@ def _samples(session: Session) -> Iterator[pa.Table]:
         latest = np.searchsorted(starts_s, t_s, side="right") - 1
         places = pa.array(latest, mask=t_s >= ends_s[latest])
         for key, values in ids.items():
-            table = table.add_column(table.num_columns - 1, key, values.take(places))
+            table = table.add_column(table.column_names.index("event"), key, values.take(places))
         yield table.append_column("origin", pa.repeat(session.origin, len(table)))
 
 
@@ -129,9 +130,13 @@ def _interleave(block: Block) -> pa.Table:
     columns = {"t_s": block.t_s, "x_px": mean[:, 0], "y_px": mean[:, 1]}
     if eyes.shape[1] == 2:
         columns |= dict(zip(("left_x_px", "left_y_px", "right_x_px", "right_y_px"), eyes.reshape(-1, 4).T, strict=True))
-    events = [note for note in block.notes if isinstance(note, Event)]
-    times_s = pa.array([event.t_s for event in events], pa.float64())
-    texts = pa.array([event.text for event in events], pa.string())
-    table = pa.concat_tables([pa.table(columns), pa.table({"t_s": times_s, "event": texts})], promote_options="default")
-    places = np.searchsorted(np.maximum.accumulate(block.t_s), times_s)
-    return table.take(np.insert(np.arange(len(eyes)), places, len(eyes) + np.arange(len(events))))
+    notes = pa.Table.from_pylist([_note_row(note) for note in block.notes], _NOTES)
+    table = pa.concat_tables([pa.table(columns), notes], promote_options="default")
+    places = np.searchsorted(np.maximum.accumulate(block.t_s), notes["t_s"])
+    return table.take(np.insert(np.arange(len(eyes)), places, len(eyes) + np.arange(len(notes))))
+
+
+def _note_row(note: Event | Fault) -> dict[str, object]:
+    if isinstance(note, Event):
+        return {"t_s": note.t_s, "event": note.text}
+    return {"t_s": note.start_s, "fault": note.flag, "fault_s": note.end_s - note.start_s}

@@ -7,7 +7,7 @@ from pathlib import Path
 from engine.errors import UserError
 from engine.files import asc, bids, dumps, fixations, gazepoint, plain, prolab, reflacx
 from engine.files.recording import Recording, Request, TimeUnit
-from engine.files.table import headers
+from engine.files.table import headers, table_with
 from engine.files.text import Text
 from engine.screen import Screen
 
@@ -76,6 +76,8 @@ def expand(path: Path) -> list[Path]:
     """
     if not path.is_dir():
         return _stand_ins(path, wanted=True)
+    if all((path / f"{table}.csv").is_file() for table in ("readings", "fixations", "dwell")):
+        return _of_export(path)
     files = [
         file
         for file in sorted(path.rglob("*"))
@@ -91,6 +93,14 @@ def expand(path: Path) -> list[Path]:
     if not found:
         raise UserError(f"{path}: this folder holds no recordings or fixation tables.")
     return list(dict.fromkeys(found))
+
+
+def _of_export(folder: Path) -> list[Path]:
+    """A CSV export has each reading twice. Samples say more, but sessions from fixation tables have none."""
+    chunks = table_with(folder / "readings.csv", "session_id").chunks(["session_id"])
+    sessions = {each for chunk in chunks for each in chunk.ids("session_id").to_pylist()}
+    samples = sorted(folder.glob("samples/*.csv"))
+    return samples if samples and sessions <= {file.stem for file in samples} else [folder / "fixations.csv"]
 
 
 def _stand_ins(file: Path, wanted: bool) -> list[Path]:

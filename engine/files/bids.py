@@ -13,7 +13,7 @@ import numpy as np
 
 from engine.arrays import Floats
 from engine.files.recording import PER_SECOND, Recording, Request, origin_of
-from engine.files.samples import FILLS_SCREEN, Piece, Shown, image_on, sample_recording, viewer_events
+from engine.files.samples import FILLS_SCREEN, Piece, Shown, faults_of, image_on, sample_recording, viewer_events
 from engine.files.table import Table, key, table_with
 from engine.files.text import Text
 from engine.messages import Event, Fault
@@ -179,9 +179,7 @@ def _physio_events(path: Path, per_second: float) -> tuple[list[Event], list[Fau
     faults = []
     for chunk in table.chunks(["onset", "duration", "trial_type", "message"]):
         chunk = chunk.where(chunk.matches("trial_type", "fault"))
-        start_s = chunk.numbers("onset", required=True) / per_second
-        end_s = start_s + chunk.numbers("duration", required=True)
-        faults += list(map(Fault, start_s.tolist(), end_s.tolist(), chunk.ids("message").to_pylist()))
+        faults += faults_of(chunk, "onset", "duration", "message", per_second)
     return viewer_events(table, "onset", "message", per_second), faults
 
 

@@ -29,13 +29,12 @@ class Rows(NamedTuple):
     start_s: Floats  # NaN where unknown
     size_px: Floats  # (n, 2); NaN where unknown
     label: Floats | None = None  # the reader's answer; NaN where unknown
+    fixation_id: Floats | None = None  # shared by the pieces of one that a view change cut
 
 
 def image_ids(chunk: Chunk, column: str) -> pa.Array:
     ids = chunk.ids(column)
     chunk.check(column, pc.utf8_length(ids).to_numpy() > 0, "but each fixation needs its image.")
-    if len(ids) and ids[-1].as_py().casefold() in ("total", "grand total", "sum"):
-        raise chunk.error(column, -1, "so this row is a total and not a fixation. Delete it.")
     return ids
 
 
@@ -87,7 +86,8 @@ def fixation_recording(
             own, (width, height), done = slice(edges[i], edges[i + 1]), sizes[i], i + 1
             starts, size = start_s[own] if timed[i] else None, (width, height) if width and height else None
             label = int(labels[i]) if labels[i] >= 0 else None
-            yield Look(image_id, x[own], y[own], duration_s[own], starts, reader_id or None, size, label)
+            pieces = None if rows.fixation_id is None else rows.fixation_id[order[own]]
+            yield Look(image_id, x[own], y[own], duration_s[own], starts, reader_id or None, size, label, pieces)
 
     return Recording(name, None, request.notes, looks(), lambda: done / len(first))
 
@@ -135,17 +135,20 @@ def read_plain(request: Request, table: Table) -> Recording:
             )
         return xy
 
-    on_image, label, origin = map(table.find, ("on_image", "reader_label", "origin"))
+    on_image, label, origin, slice_ = map(table.find, ("on_image", "reader_label", "origin", "slice"))
+    number = table.find("fixation_id") if trial else None  # as in a study's own table
     origins: set[str] = set()
 
     def parts() -> Iterator[Rows]:
         for chunk in table.chunks(
-            [image, reader, trial, x, y, duration, start, width, height, on_image, label, origin]
+            [image, reader, trial, x, y, duration, start, width, height, on_image, label, origin, slice_, number]
         ):
             xy = chunk.points(x, y)[:, 0]
             if on_image:  # gaze outside the viewport has a position on the image, but saw none of it
                 xy[chunk.matches(on_image, "false|0") & ((xy >= 0) & (xy <= 1)).all(axis=1)] = np.nan
             origins.update(chunk.ids(origin).unique().to_pylist())
+            if slice_ and not chunk.matches(slice_, "|0").all():
+                request.note("Its `slice` column is not used, so masks of stacks would lie on the first slice.")
             answers = chunk.optional(label)
             if label:
                 chunk.check(label, np.isin(answers, (0, 1)) | np.isnan(answers), "but must be 0, 1 or empty.")
@@ -158,6 +161,7 @@ def read_plain(request: Request, table: Table) -> Recording:
                 chunk.optional(start) / start_unit,
                 image_sizes(chunk, width, height),
                 answers,
+                chunk.numbers(number) if number else None,
             )
 
     recording = fixation_recording("plain fixations", request, parts(), to_shares)

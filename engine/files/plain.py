@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from engine.arrays import Floats
 from engine.files.recording import UNIT_SUFFIX, Recording, Request, origin_of
-from engine.files.samples import Piece, Shown, is_event, sample_recording, viewer_events
+from engine.files.samples import Piece, Shown, faults_of, is_event, sample_recording, viewer_events
 from engine.files.table import Table, runs
 
 TIME = ("t_s", f"(t|time|timestamp|time_stamp){UNIT_SUFFIX}")
@@ -31,11 +32,14 @@ def read_samples(request: Request, table: Table) -> Recording:
     sent = viewer_events(table, time, "event", per_second) if table.has("event") else []
     # Events say where each image lay, which the two id columns cannot.
     image, reader = (None, None) if sent else (table.find("image_id"), table.find("reader_id"))
+    fault = "fault" if table.has("fault", "fault_s") else None
 
     def pieces() -> Iterator[Piece]:
         in_pixels = False
-        for chunk in table.chunks([time, *points, image, reader, "event" if sent else None]):
-            if sent and not len(chunk := chunk.where(~is_event(chunk, "event"))):
+        for chunk in table.chunks([time, *points, image, reader, "event" if sent else None, fault]):
+            chunk = chunk.where(~is_event(chunk, "event")) if sent else chunk
+            chunk = chunk.where(chunk.matches(fault, "")) if fault else chunk
+            if not len(chunk):
                 continue
             t_s, eyes_px = chunk.numbers(time, required=True) / per_second, chunk.points(*points)
             in_pixels = in_pixels or _in_pixels(request, eyes_px)
@@ -48,6 +52,10 @@ def read_samples(request: Request, table: Table) -> Recording:
                 yield Piece(t_s[run], eyes_px[run], shown)
 
     recording = sample_recording("plain samples", request, screen, pieces, table.text.progress, sent)
+    if fault:
+        chunks = (chunk.where(~chunk.matches(fault, "")) for chunk in table.chunks([time, fault, "fault_s"]))
+        faults = (each for chunk in chunks for each in faults_of(chunk, time, "fault_s", fault, per_second))
+        recording = replace(recording, messages=chain(faults, recording.messages))
     if table.has("origin"):
         for chunk in table.chunks(["origin"]):
             return replace(recording, origin=origin_of(*chunk.cells["origin"].unique().to_pylist()))

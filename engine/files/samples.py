@@ -88,6 +88,13 @@ def viewer_events(table: Table, time: str, column: str, per_second: float) -> li
     return sorted(sent, key=lambda event: event.t_s)
 
 
+def faults_of(chunk: Chunk, time: str, duration: str, flag: str, per_second: float) -> list[Fault]:
+    """Rows in which `engine export` noted a fault of the input."""
+    start_s = chunk.numbers(time, required=True) / per_second
+    end_s = start_s + chunk.numbers(duration, required=True)
+    return list(map(Fault, start_s.tolist(), end_s.tolist(), chunk.ids(flag).to_pylist()))
+
+
 def _merge(sent: Sequence[Event], messages: Iterator[Input]) -> Iterator[Input]:
     """Each event goes just before the first sample that is stamped at or after it."""
     waiting = deque(sent)

@@ -22,6 +22,7 @@ MAX_ID_CHARS = 512
 _NO_NUMBER = ["", ".", "-", "na", "n/a", "#n/a", "null", "none", "nan", "-nan(ind)"]
 _ONE_MARK = "Save the file with one decimal mark and no thousands separators."
 _THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 may be a decimal or a count
+_TOTAL = re.compile(rf'[ "{SEPARATORS}]*(grand total|totals?|sum):?[ "]*[{SEPARATORS}]', re.IGNORECASE)
 
 
 def key(name: str) -> str:
@@ -87,6 +88,9 @@ class Table:
         for line, block in blocks:
             if '"' in block and block.count('"') % 2:  # a quoted cell with a line break may straddle blocks
                 block += next(blocks, (0, ""))[1]
+            above, newline, last = block.rstrip(' "\n' + SEPARATORS).rpartition("\n")
+            if _TOTAL.match(last):
+                raise self.text.error("this row is a total. Delete it.", line + above.count("\n") + len(newline))
             if len(chunk := self._parse(line, block, wanted)):
                 yield chunk
 

@@ -167,8 +167,9 @@ class Readings(Node):
 
     def _from_table(self, look: Look) -> Scanpath:
         rows, x, y = np.zeros(len(look.x), FIXATION), look.x, look.y
-        rows["fixation_id"] = np.arange(self._next_fixation_id, self._next_fixation_id + len(rows))
-        self._next_fixation_id += len(rows)
+        is_new = np.diff(np.arange(len(rows)) if look.fixation_id is None else look.fixation_id, prepend=np.nan) != 0
+        rows["fixation_id"] = self._next_fixation_id + is_new.cumsum() - 1
+        self._next_fixation_id += int(is_new.sum())
         start_s = look.duration_s.cumsum() - look.duration_s if look.start_s is None else look.start_s
         end_s = start_s + look.duration_s
         rows["start_s"], rows["end_s"], rows["duration_s"] = start_s, end_s, look.duration_s

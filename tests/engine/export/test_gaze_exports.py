@@ -44,7 +44,8 @@ def messages():
             Event.of(start_s + 1.1, "view", viewport_px=[0, 0, 1000, 1080]),
             Event.of(start_s + 2, "image_off", label=i % 2),
         ]
-    sent += [Event(5010.6, NAME)]
+    sent += [Event(5007.0, NAME), Event(5010.6, NAME)]
+    sent.sort(key=lambda event: event.t_s)
     timed = [(t_s[i + 3], Gaze(t_s[i : i + 4], eyes_px[i : i + 4])) for i in range(0, 1300, 4)]
     timed += [(event.t_s + 0.2, event) for event in sent] + [(5003.2, Fault(5003, 5003.1, "lost_samples"))]
     return [message for _, message in sorted(timed, key=lambda pair: pair[0])]
@@ -99,7 +100,7 @@ def test_bids_round_trip(source, export, process, tmp_path):
     assert rows(back, "readings", exact) == rows(source, "readings", exact)
     before, after = ([row["dwell_s"] for row in rows(study, "readings", ["dwell_s"])] for study in (source, back))
     assert np.allclose(after, before, atol=2.5 / 120)
-    assert "lost_samples" in rows(back, "readings", ["flags"])[1]["flags"]
+    assert [row["flags"] for row in rows(back, "readings", ["flags"])] == [[], ["lost_samples"], [], ["bad_event"], []]
 
 
 def test_bids_says_who_read_what(source, export, tmp_path):
@@ -136,8 +137,8 @@ def test_the_bids_validator_accepts_it(source, export, tmp_path):
 @pytest.mark.usefixtures("blocks")
 def test_csv_samples_round_trip_exactly(source, export, process, tmp_path):
     file = export(source, "csv", tmp_path / "csv") / "samples/s1.csv"
-    assert_same(source, process(tmp_path / "back", file), ["n_samples", "valid_share", "end_s", "dwell_s"])
-    samples = [row for row in read_csv(file) if not row["event"]]
+    assert_same(source, process(tmp_path / "back", file), ["n_samples", "valid_share", "end_s", "dwell_s", "flags"])
+    samples = [row for row in read_csv(file) if not row["event"] + row["fault"]]
     assert len(samples) == 1300
     assert sum(row["image_id"] == "'=1+1" for row in samples) == 240
     assert samples[0]["image_id"] == samples[-1]["image_id"] == samples[100]["x_px"] == ""
@@ -147,7 +148,19 @@ def test_csv_samples_round_trip_exactly(source, export, process, tmp_path):
 def test_csv_fixations_round_trip(source, export, process, tmp_path):
     back = process(tmp_path / "back", export(source, "csv", tmp_path / "csv") / "fixations.csv")
     assert not all(row["on_image"] for row in rows(source, "fixations", ["on_image"]))
-    assert rows(back, "readings", [*KEPT, "dwell_s"]) == rows(source, "readings", [*KEPT, "dwell_s"])
+    ids = [row["fixation_id"] for row in rows(source, "fixations", ["fixation_id"])]
+    assert len(set(ids)) < len(ids)
+    same = [*KEPT, "dwell_s", "n_fixations"]
+    assert rows(back, "readings", same) == rows(source, "readings", same)
+
+
+def test_a_whole_csv_export_gives_each_reading_once(source, record, export, tmp_path):
+    out = export(source, "csv", tmp_path / "csv")
+    assert expand(out) == [out / "samples/s1.csv"]
+    record(tmp_path / "mixed", messages())
+    record(tmp_path / "mixed", [Look("a", np.array([0.5]), np.array([0.25]), np.array([0.3]))], session_id="s2")
+    out = export(tmp_path / "mixed", "csv", tmp_path / "both")
+    assert expand(out) == [out / "fixations.csv"]
 
 
 def test_csv_holds_no_formula_and_all_dwell(source, export, tmp_path):

@@ -55,6 +55,7 @@ def test_how_a_table_was_saved_changes_nothing(tmp_path, make, change):
         ("image_id,x,y,duration_s\na,0.5,0.5,-1\n", "line 2: .* negative"),
         ("image_id,x,y,duration_s\n,0.5,0.5,1\n", "line 2: `image_id` is empty"),
         ("image_id,x,y,duration_s\na,0.5,0.5,1\nTotal,0.5,0.5,1\n", "line 3: .* a total"),
+        ("MEDIA_ID;TIME;BPOGX;BPOGY\n0;0;0,5;0,5\n\nTotal;0,1;0,5;0,5\n;;;\n", "line 4: .* a total"),
     ],
     ids=lambda value: value[-20:],
 )
