@@ -5,6 +5,7 @@ python -m bench.latency
 
 import argparse
 import contextlib
+import functools
 import re
 import socket
 import sys
@@ -66,7 +67,7 @@ def last_needed(folder):
 
 
 def trial(contestant, rate_hz, seconds, reading_s, seed=0, **options):
-    """The result, and for each reading the time from the push of the last sample that it needed."""
+    """The result, and for each reading how long it came after the last sample that it needed."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         result = rig.measure(contestant(folder), rate_hz, seconds, reading_s, seed, **options)
@@ -74,7 +75,8 @@ def trial(contestant, rate_hz, seconds, reading_s, seed=0, **options):
         if not result.readings:
             return result, np.empty(0)
         arrived_s = np.array(result.readings)[:, 1]
-        return result, arrived_s - last_needed(folder)[: len(arrived_s)]
+        needed_s = last_needed(folder)[: len(arrived_s)]
+        return result, arrived_s - needed_s - np.array(result.sample_s)[np.searchsorted(result.pushed_s, needed_s)]
 
 
 def spread(values, form=".0f"):
@@ -99,18 +101,17 @@ def samples(contestants, rates_hz, seconds, rounds):
 
 
 def readings(seconds):
-    print(
-        "\n| 600 Hz | Readings | From image_off, ms: p50, p99, max | From the last sample needed, ms: p50, p99 |\n"
-        "|---|---|---|---|"
-    )
-    for detector in "adaptive", "ivt":
-        result, share_s = trial(lambda folder, use=detector: ours(folder, fixations={"use": use}), 600, seconds, 0.5)
-        whole_ms = np.percentile([1000 * (arrived - off) for off, arrived in result.readings], [50, 99, 100])
+    """The engine's own share runs from the last needed sample's arrival at the subscriber to the reading's."""
+    print("\n| 600 Hz | Readings | From image_off, ms: p50, p99 | Own share, ms: p50, p99 |\n|---|---|---|---|")
+    for name, changes in (
+        ("default graph", {}),
+        ("with `ivt`", {"fixations": {"use": "ivt"}}),
+        ("analysis in the capture process", {"validation": {"process": "capture"}}),
+    ):
+        result, share_s = trial(functools.partial(ours, **changes), 600, seconds, 0.5)
+        whole_ms = np.percentile([1000 * (arrived - off) for off, arrived in result.readings], [50, 99])
         own_ms = np.percentile(1000 * share_s, [50, 99])
-        print(
-            f"| {detector} | {len(share_s)} | {', '.join(f'{ms:.1f}' for ms in whole_ms)} | "
-            f"{own_ms[0]:.2f}, {own_ms[1]:.2f} |"
-        )
+        print(f"| {name} | {len(share_s)} | {whole_ms[0]:.1f}, {whole_ms[1]:.1f} | {own_ms[0]:.2f}, {own_ms[1]:.2f} |")
 
 
 def main():

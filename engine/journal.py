@@ -43,7 +43,7 @@ def opening(header: Header) -> bytes:
 
 
 def read(path: Path) -> tuple[Header, Iterator[Input]]:
-    return header(path), map(wire.decoder(Input).decode, records(path))
+    return header(path), (message for message, _ in follow(path))
 
 
 def header(path: Path) -> Header:
@@ -52,12 +52,18 @@ def header(path: Path) -> Header:
     return found
 
 
-def records(path: Path) -> Iterator[bytes]:
-    """Each input's MessagePack. A tail that a crash tore off ends them quietly; other damage does not."""
+def follow(path: Path, position: int = 0) -> Iterator[tuple[Input, int]]:
+    """Each input so far, with the position after it, from which a later call can go on once the file has grown.
+
+    A tail that is still being written, or that a crash tore off, ends them quietly; other damage does not.
+    """
+    decode = wire.decoder(Input).decode
     with path.open("rb") as file:
-        _read_opening(file, path)
+        file.seek(position)
+        if not position:
+            _read_opening(file, path)
         while (data := _read_record(file, path)) is not None:
-            yield data
+            yield decode(data), file.tell()
 
 
 def _read_opening(file: BinaryIO, path: Path) -> bytes:
@@ -73,8 +79,11 @@ def _read_record(file: BinaryIO, path: Path) -> bytes | None:
     if len(frame) < _FRAME.size:
         return None
     size, checksum = _FRAME.unpack(frame)
-    if 0 < size <= MAX_RECORD_BYTES and zlib.crc32(data := file.read(size)) == checksum:
-        return data
+    if 0 < size <= MAX_RECORD_BYTES:
+        if len(data := file.read(size)) < size:  # its rest may arrive at any moment, and is then no damage
+            return None
+        if zlib.crc32(data) == checksum:
+            return data
     if file.read(1 << 20).strip(b"\0"):  # after a power cut, a file may end in zeros
         raise UserError(f"{path.name} is damaged at byte {start}. Restore it from a backup.")
     return None

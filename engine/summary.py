@@ -1,20 +1,23 @@
 """What a run or an import added to a study, in a few lines."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow.parquet as pq
 
 from engine import study as layout
 
 
-def summarize(study: Path, session_ids: Iterable[str], blind: bool = False) -> str:
-    rows = []
-    for session_id in session_ids:
-        for path in layout.table_files(study, "readings", session_id):
-            with pq.ParquetFile(path) as file:
-                rows += file.read(["weak_label", "abstain_reason", "flags", "origin"]).to_pylist()
+def summarize(study: Path, session_ids: Sequence[str], blind: bool = False) -> str:
+    def read(table: str, *columns: str) -> Iterator[dict[str, Any]]:
+        for session_id in session_ids:
+            for path in layout.table_files(study, table, session_id):
+                with pq.ParquetFile(path) as file:
+                    yield from file.read(columns).to_pylist()
+
+    rows = list(read("readings", "weak_label", "abstain_reason", "flags", "origin"))
     labels = Counter(row.get("weak_label") for row in rows)
     simulated = " (simulated)" if any(row["origin"] == "simulated" for row in rows) else ""
     lines = [f"{len(rows):,} reading{'s' * (len(rows) != 1)}{simulated} added to {study}"]
@@ -22,7 +25,10 @@ def summarize(study: Path, session_ids: Iterable[str], blind: bool = False) -> s
         lines.append("  weak labels: hidden from the reader; `engine report` shows them")
     elif rows:
         lines.append(f"  weak labels: {labels[1]:,} abnormal, {labels[0]:,} normal, {labels[None]:,} withheld")
+    if masks := list(read("masks", "mask_path", "problem")):
+        lines.append(f"  masks: {sum(mask['mask_path'] is not None for mask in masks):,} in mask_png")
     for title, found in (
+        ("mask problems", Counter(mask["problem"] for mask in masks if mask["problem"])),
         ("withheld", Counter(row["abstain_reason"] for row in rows if row.get("abstain_reason") and not blind)),
         ("flags", Counter(flag for row in rows for flag in row["flags"])),
     ):

@@ -9,7 +9,7 @@ import numpy as np
 from engine.messages import FIXATION, TRAIL
 
 _RECORDS = {"fixation": FIXATION, "trail": TRAIL}
-_NAMES = {dtype: name for name, dtype in _RECORDS.items()}
+_NAMES = {dtype.names: name for name, dtype in _RECORDS.items()}
 _ARRAY = msgspec.msgpack.Decoder(tuple[str, tuple[int, ...], bytearray])
 
 
@@ -18,7 +18,7 @@ def _encode_numpy(value: object) -> object:
         return value.item()
     if not isinstance(value, np.ndarray) or value.dtype.hasobject:
         raise TypeError(f"a message holds a {type(value).__name__}; use plain data or numeric arrays")
-    name = _NAMES[value.dtype] if value.dtype.names else value.dtype.str
+    name = _NAMES[value.dtype.names] if value.dtype.names else value.dtype.str
     return msgspec.msgpack.Ext(0, msgspec.msgpack.encode((name, value.shape, value.tobytes())))
 
 

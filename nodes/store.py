@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 BATCH_ROWS = 2000
-FILE_BYTES = 8 << 20
-MAX_GROUPS = 24
+FILE_BYTES = 4 << 20  # rewriting a file must stay well within the 250 ms in which a row is due
+MAX_GROUPS = 16
 
 
 class Store(Node):

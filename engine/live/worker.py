@@ -18,7 +18,7 @@ from engine.flow import describe_crash, run_of
 from engine.live import protocol
 from engine.live.protocol import LAUNCHER, Beat, Crashed, Data, End, Go, Gone, Plan, Ready, Said
 from engine.live.timing import TimedFlow
-from engine.messages import Message
+from engine.messages import Message, Reading
 from engine.node import Source
 
 IDLE_S, BEAT_S = 0.1, 0.5
@@ -43,7 +43,7 @@ class Worker:
         self._flow = TimedFlow({name: graph.build(name) for name in names}, plan.links, self._crashed, self._send)
         self._open_inputs = {name: set(graph.nodes[name].inputs) for name in names}
         self._broken: set[str] = set()
-        self._urgent, self._hurried, self._held = set(plan.urgent), False, list[tuple[str, bytes]]()
+        self._urgent, self._yielded, self._held = set(plan.urgent), False, list[tuple[str, bytes]]()
         self._turn = threading.Lock()  # sources call in from their own threads
         self._stop, self._done = threading.Event(), threading.Event()
         self._lag_s, self._turn_taken_s = 0.0, time.monotonic()
@@ -132,19 +132,18 @@ class Worker:
         for process in self._destinations[link]:
             if process in self._urgent:
                 self._post(process, data)
-                self._hurried = True
+                if isinstance(message, Reading) and not self._yielded:  # once, for all slices of a stack
+                    self._yielded = True
+                    time.sleep(HEAD_START_S)
             else:
                 self._held.append((process, data))
 
     def _release(self) -> None:
         """Send what was held. Its takers would otherwise wake first, and take the cores from the publisher."""
-        if self._held:
-            if self._hurried:
-                time.sleep(HEAD_START_S)
-            for process, data in self._held:
-                self._post(process, data)
-            self._held.clear()
-        self._hurried = False
+        for process, data in self._held:
+            self._post(process, data)
+        self._held.clear()
+        self._yielded = False
 
     def _post(self, process: str, data: bytes) -> None:
         if process == LAUNCHER:
