@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -44,6 +45,7 @@ def export_csv(study: Path, out: Path, track: Callable[[list[Path]], Iterable[Pa
         if (session := Session(path)).eyes:
             (out / "samples").mkdir(exist_ok=True)
             lengths.append(write_csv(out / "samples" / f"{path.stem}.csv", _samples(session)))
+            (out / "samples" / f"{path.stem}.screen.json").write_bytes(msgspec.json.encode(session.screen))
     if long := sum(length >= SPREADSHEET_ROWS for length in lengths):
         yield f"Files with more rows than a spreadsheet shows ({SPREADSHEET_ROWS:,}): {long}."
 

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
+import msgspec
 import numpy as np
 
 from engine.arrays import Floats
 from engine.files.recording import UNIT_SUFFIX, Recording, Request, origin_of
 from engine.files.samples import Piece, Shown, faults_of, is_event, sample_recording, viewer_events
 from engine.files.table import Table, runs
+from engine.screen import Screen
 
 TIME = ("t_s", f"(t|time|timestamp|time_stamp){UNIT_SUFFIX}")
 _BOTH_EYES = ("left_x_px", "left_y_px", "right_x_px", "right_y_px")
@@ -28,7 +30,7 @@ def read_samples(request: Request, table: Table) -> Recording:
     time, points = table.need("t_s", *TIME), list(_BOTH_EYES)
     if not table.has(*points):
         points = [table.need("x_px"), table.need("y_px")]
-    per_second, screen = request.per_second(time), request.geometry()
+    per_second, screen = request.per_second(time), request.geometry(**_exported_screen(request))
     sent = viewer_events(table, time, "event", per_second) if table.has("event") else []
     # Events say where each image lay, which the two id columns cannot.
     image, reader = (None, None) if sent else (table.find("image_id"), table.find("reader_id"))
@@ -60,6 +62,15 @@ def read_samples(request: Request, table: Table) -> Recording:
         for chunk in table.chunks(["origin"]):
             return replace(recording, origin=origin_of(*chunk.cells["origin"].unique().to_pylist()))
     return recording
+
+
+def _exported_screen(request: Request) -> dict[str, object]:
+    """`engine export` puts each session's screen beside its samples."""
+    path = request.path.with_name(f"{request.stem}.screen.json")
+    try:
+        return msgspec.structs.asdict(msgspec.json.decode(path.read_bytes(), type=Screen)) if path.is_file() else {}
+    except msgspec.DecodeError as error:
+        raise request.error(f"{path.name} describes no screen ({error}). Correct or remove it.") from None
 
 
 def _in_pixels(request: Request, eyes_px: Floats) -> bool:

@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 from engine.errors import UserError
 from engine.export import session
 from engine.export.cells import escape, unescape
-from engine.files import expand
+from engine.files import expand, open_recording
 from engine.messages import Event, Fault, Gaze, Look
 from engine.study import read_table
 from tests.dicoms import NAME
-from tests.helpers import engine
+from tests.helpers import SCREEN, engine
 
 # (image, reader): formulas, paths, quotes, and an anonymous reader between two sittings of another.
 SHOWN = [("=1+1", "../@a"), ("-2;=3", "../@a"), ('né "x",\ty', None), ("'t Hart", "+b"), ("'=4", "../@a")]
@@ -156,7 +156,8 @@ def test_csv_fixations_round_trip(source, export, process, tmp_path):
 
 def test_a_whole_csv_export_gives_each_reading_once(source, record, export, tmp_path):
     out = export(source, "csv", tmp_path / "csv")
-    assert expand(out) == [out / "samples/s1.csv"]
+    assert expand(out) == expand(out / "samples") == [out / "samples/s1.csv"]
+    assert open_recording(out / "samples/s1.csv").screen == SCREEN
     record(tmp_path / "mixed", messages())
     record(tmp_path / "mixed", [Look("a", np.array([0.5]), np.array([0.25]), np.array([0.3]))], session_id="s2")
     out = export(tmp_path / "mixed", "csv", tmp_path / "both")
