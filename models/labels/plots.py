@@ -40,7 +40,9 @@ def plot_features(readings: pa.Table, y: Ints, title: str, path: Path) -> None:
     for axes, name in zip(figure.subplots(2, 3).flat, FEATURES, strict=True):
         values = readings[name].to_numpy()
         values = np.minimum(values, np.quantile(values, 0.99))  # one endless reading must not flatten the rest
-        edges = np.histogram_bin_edges(values, min(25, max(5, len(np.unique(values)) // 3)))
+        margin = 0.01 * values.max() + 1e-9  # so that values which differ only by rounding have room for bins
+        bins = min(25, max(5, len(np.unique(values)) // 3))
+        edges = np.linspace(values.min() - margin, values.max() + margin, bins + 1)
         for label, text in enumerate(("normal", "abnormal")):
             part = values[y == label]
             share = np.histogram(part, edges)[0] / max(len(part), 1)

@@ -42,16 +42,19 @@ class Baseline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """Where this reader's gaze balances. It absorbs a calibration offset and off-centre anatomy."""
         return 0.5 + (self.centre_x - 0.5) * self.n / (self.n + TYPICAL_WEIGHT)
 
-    def plus(self, row: Mapping[str, Any]) -> Self:
-        share = 1 / (self.n + 1)
+    def plus(self, row: Mapping[str, Any], count: int = 1) -> Self:
+        """With a reading added, or with a `count` of -1 taken out again."""
+        if self.n + count == 0:
+            return type(self)(self.kind, self.reader_id)
+        share = count / (self.n + count)
         means, variances = [], []
         for cue, mean, variance in zip(CUES, self.means, self.variances, strict=True):
             step = math.log(row[cue]) - mean
             means.append(mean + share * step)
-            variances.append((1 - share) * (variance + share * step**2))
+            variances.append(max((1 - share) * (variance + share * step**2), 0))
         centre_x = self.centre_x + share * (row["centre_x"] - self.centre_x)
         return msgspec.structs.replace(
-            self, n=self.n + 1, centre_x=centre_x, means=tuple(means), variances=tuple(variances)
+            self, n=self.n + count, centre_x=centre_x, means=tuple(means), variances=tuple(variances)
         )
 
     def keeps_pace(self, time_s: float) -> bool:

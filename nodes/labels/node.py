@@ -1,6 +1,7 @@
 """The weak label of each reading, the moment it is finished."""
 
 import math
+from collections import OrderedDict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -16,7 +17,7 @@ from engine.study import table_files
 from nodes.dwell import Dwell
 from nodes.features import Features
 from nodes.labels import cues
-from nodes.labels.baseline import NEEDED, Baseline, Key, baselines, clean, kind_of, with_kind
+from nodes.labels.baseline import CUES, NEEDED, Baseline, Key, baselines, clean, kind_of, with_kind
 from nodes.labels.model import PREVALENCE, Asymmetry, GazeWs, Model, Probability, Share, label_free, load
 
 COLUMNS: Columns = {
@@ -27,6 +28,7 @@ COLUMNS: Columns = {
     **cues.COLUMNS,
     **cues.SUSPECT_COLUMNS,
 }
+REMEMBERED = 10_000  # rows that a later one may supersede: the slices of a few long stacks
 
 
 class Gathered(msgspec.Struct):
@@ -65,6 +67,7 @@ class Label(Node):
         gathered = msgspec.convert(run.gathered, Gathered)
         self._model, self._notify, self._warned = gathered.model, run.notify, False
         self._own = {(each.kind, each.reader_id): each for each in gathered.earlier}
+        self._counted: OrderedDict[str | None, dict[str, float]] = OrderedDict()  # by reading_id
         self._fitted: dict[Key, Baseline] = {}
         self._typical: dict[str, Baseline] = {}
         if isinstance(self._model, Asymmetry):
@@ -78,10 +81,13 @@ class Label(Node):
 
     def _judge(self, reading: Reading) -> dict[str, Any]:
         row = reading.row
+        key = kind_of(row["origin"]), row["reader_id"]
+        for earlier_id in row.get("supersedes") or ():  # this row holds its gaze, which must not count twice
+            if counted := self._counted.pop(earlier_id, None):
+                self._own[key] = self._own[key].plus(counted, -1)
         if not row["time_spent_s"] > 0:
             return {"abstain_reason": "flagged" if row["flags"] else "no dwell"}
 
-        key = kind_of(row["origin"]), row["reader_id"]
         own = self._own.get(key) or Baseline(*key)
         values = cues.measure(reading.fixations, own.midline_x)  # so the cues do not depend on the model
         found: dict[str, Any] = dict(zip(cues.COLUMNS, values, strict=False))
@@ -89,6 +95,9 @@ class Label(Node):
         latest = own.plus(row)
         if not row["flags"]:
             self._own[key] = latest
+            self._counted[row.get("reading_id")] = {name: row[name] for name in ("centre_x", *CUES)}
+            if len(self._counted) > REMEMBERED:
+                self._counted.popitem(last=False)
 
         if isinstance(self._model, GazeWs):  # which uses no baseline
             baseline, earlier = own, self.min_readings

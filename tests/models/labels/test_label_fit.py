@@ -146,6 +146,15 @@ def test_the_model_has_the_studys_feature_settings(tmp_path):
         fit_study(study, None, model)
 
 
+@pytest.mark.parametrize(("labels", "gaze_ws"), [(None, False), (LABELS, False), (LABELS, True)])
+def test_readings_that_differ_only_by_rounding_can_be_fitted(tmp_path, labels, gaze_ws):
+    rows = "".join(f"={i},0.3,0.3,{0.3 + i % 2 * 1e-16!r}\n" for i in range(12))
+    (tmp_path / "alike.csv").write_text("image_id,x,y,duration_s\n" + rows)
+    process(tmp_path / "alike.csv", tmp_path / "study")
+    fit_study(tmp_path / "study", labels, tmp_path / "model.json", gaze_ws=gaze_ws)
+    assert process(tmp_path / "study", tmp_path / "again", tmp_path / "model.json")["p_abnormal"].null_count == 0
+
+
 def test_an_empty_study_is_refused(tmp_path):
     create(tmp_path)
     with pytest.raises(UserError, match="has 0 readings"):

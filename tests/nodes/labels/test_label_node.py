@@ -108,6 +108,16 @@ def test_only_a_readers_own_clean_real_readings_enter_the_baseline(label, keys):
     assert read(disturbed, LOPSIDED) == read(label(warm=3), LOPSIDED)
 
 
+@pytest.mark.parametrize("warm", [0, 3])
+def test_a_superseded_reading_leaves_the_baseline(label, warm):
+    corrected, direct = label(warm=warm), label(warm=warm)
+    read(corrected, EVEN, 9, reading_id="first")
+    assert read(corrected, LOPSIDED, supersedes=["first", "unknown"])["p_abnormal"] == pytest.approx(
+        read(direct, LOPSIDED)["p_abnormal"]
+    )
+    assert read(corrected, EVEN)["p_abnormal"] == pytest.approx(read(direct, EVEN)["p_abnormal"])
+
+
 def test_the_midline_follows_a_calibration_offset(label):
     node, shifted = label(), [(x + 0.08, y, s) for x, y, s in EVEN]
     rows = [read(node, shifted) for _ in range(60)]
