@@ -28,7 +28,7 @@ Weight = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]
 
 
 class MaskModel(msgspec.Struct, forbid_unknown_fields=True):
-    """A logistic regression from the cues at a pixel (see `natural.cues`) to its being lesion."""
+    """A logistic regression from the cues at a pixel (see `natural.Evidence.cues`) to its being lesion."""
 
     format: Literal["gaze-engine mask model 1"]
     weights: Annotated[dict[Cue, Weight], msgspec.Meta(min_length=len(CUES))]

@@ -53,13 +53,14 @@ class Evidence:
         spread = _blur(self._smooth(lesion, 2000), 2)
         # Smoothing costs contrast where edges are weak, so the cut lies between what is left of both sides.
         high, low = (float(np.average(spread, weights=side + 1e-6)) for side in (lesion, 1 - lesion))
-        self.score: Map = (spread - low) / max(high - low, 1e-3) - 0.45  # the default: positive on the lesion
+        score = (spread - low) / max(high - low, 1e-3) - 0.45
+        self.score: Map = np.asarray(score, np.float32)  # the default: positive on the lesion
 
     def cues(self) -> Map:
         """What a fitted model weighs, of shape (height, width, len(CUES))."""
         patch, lab = self._patch, _blur(self._lab, 1)
         distance = signed_distance(self.score > 0)
-        side_y, side_x = np.gradient(_blur(distance, 6))  # points out of the lesion
+        side_y, side_x = np.asarray(np.gradient(_blur(distance, 6)))  # points out of the lesion
         along_y, along_x = np.gradient(lab, axis=(0, 1))
         slope = along_x * side_x[..., None] + along_y * side_y[..., None]
         relative = (lab - np.average(lab, (0, 1), self._gazed)) / 20

@@ -61,7 +61,7 @@ class Patch:
     def paste(self, score: Map) -> Bools:
         """Where `score` is positive, at the image's size. Interpolating first keeps the border smooth."""
         mask = np.zeros(self.size_px[::-1], bool)
-        levels = (128 + score * (1000 / max(np.ptp(score), 1e-6))).clip(0, 255).astype(np.uint8)
+        levels = (128 + score * (1000 / max(float(np.ptp(score)), 1e-6))).clip(0, 255).astype(np.uint8)
         np.greater(cv2.resize(levels, mask[self.box].shape[::-1]), 127, out=mask[self.box])
         return mask
 
