@@ -42,6 +42,7 @@ nodes:
   mask:
     process: masks
     inputs: [readings, label]
+    # method: natural       # or tracing, or hull
     # model: masks.json     # from `engine fit masks`
   store:
     process: store

@@ -38,6 +38,7 @@ $source
   mask:
     process: masks
     inputs: [readings, label]
+    # method: natural       # or tracing, or hull
     # model: masks.json     # from `engine fit masks`
   store:
     process: store

@@ -159,7 +159,7 @@ class Readings(Node):
             reading.flags.update(f.flag for f in self._faults if f.start_s <= t_s and f.end_s >= reading.opened_s)
             self._faults = [fault for fault in self._faults if fault.end_s >= t_s]
             for message in reading.close(t_s, answer):
-                yield self._stamp(message) if isinstance(message, Scanpath) else message
+                yield self._stamp(message, bool(answer.positive_slices)) if isinstance(message, Scanpath) else message
             self._next_fixation_id = reading.next_fixation_id
             self._closed[reading.shown.reader_id, reading.shown.image_id] = reading
             if len(self._closed) > REMEMBERED:
@@ -187,10 +187,12 @@ class Readings(Node):
         self._n_readings += 1
         return f"{self._run.session_id}-{self._n_readings:06d}"
 
-    def _stamp(self, scanpath: Scanpath) -> Scanpath:
+    def _stamp(self, scanpath: Scanpath, slices_marked: bool = False) -> Scanpath:
         row, run = scanpath.row, self._run
         row["session_id"], row["origin"] = run.session_id, run.origin
-        row["mask_path"] = f"mask_png/{row['reading_id']}.png" if run.images else None
+        # Where the reader says that the finding is on other slices, gaze on this one outlines nothing.
+        elsewhere = slices_marked and row["reader_label"] is None and not scanpath.fixations["tracing"].any()
+        row["mask_path"] = f"mask_png/{row['reading_id']}.png" if run.images and not elsewhere else None
         return scanpath
 
     def _count(self, problem: str, detail: str = "") -> None:

@@ -122,13 +122,13 @@ def test_pixels_of_another_resolution_are_flagged_with_a_warning(capsys):
     assert "same resolution" in capsys.readouterr().err
 
 
-def results(detector, messages):
+def results(detector, messages, images=None):
     graph = graph_file.default()
     graph.screen, graph.nodes["fixations"].use = SCREEN, detector
     graph.nodes = {name: spec for name, spec in graph.nodes.items() if name not in ("mask", "store", "publish")}
     graph.nodes["collect"] = Spec("engine.analysis:Collect", ["label"], "main", {})
     header = session.prepare(graph, "test", "file", Path("none"), None, False, print)
-    readings = replay(header, messages, Path("none"), None, print)["collect"].readings
+    readings = replay(header, messages, Path("none"), images, print)["collect"].readings
     rows = tables.row_table([reading.row for reading in readings], tables.schemas(graph)["readings"])
     return rows.to_pylist(), tables.fixation_table(readings).to_pylist()
 
@@ -158,6 +158,13 @@ def test_neither_chunking_nor_a_late_stream_changes_a_result(detector, seed, rat
         arrivals.append((t[part[-1]] + late_s[0], Gaze(t[part], eyes_px[part])))
     live = [message for _, message in sorted(arrivals, key=lambda arrival: arrival[0])]
     assert results(detector, live) == results(detector, [*events, Gaze(t, eyes_px)])
+
+
+def test_only_the_marked_slices_of_a_positive_stack_get_a_mask():
+    t, x, y = stare([(600, 340, 1.0)])
+    events = image_on(0, slice=0), Event.of(0.5, "view", slice=1), off(1, label=1, positive_slices=[1])
+    rows, _ = results("ivt", [*events, Gaze(t, np.column_stack((x, y))[:, None].copy())], images=Path("images"))
+    assert [row["mask_path"] for row in rows] == [None, "mask_png/test-000001-s1.png"]
 
 
 def test_input_later_than_promised_is_flagged():

@@ -106,7 +106,7 @@ def test_only_images_that_were_shown_are_sent_and_only_at_their_size(client, tmp
     picture = PIL.Image.open(io.BytesIO(client.ask("/image", id="a")[1]))
     assert (picture.size, picture.getpixel((5, 5))) == ((1024, 512), 90)
     assert client.ask("/image", id="unseen")[0] == client.ask("/image", id="a", slice=4)[0] == 404
-    assert b"another size" in client.ask("/image", id="resized")[1]
+    assert b"another shape" in client.ask("/image", id="resized")[1]
     with contextlib.closing(Client(tmp_path, tmp_path, pixels=False)) as bare:
         bare.node.process(image_on(1, "a", size_px=(3000, 1500)))
         assert bare.ask("/image", id="a")[0] == 404
