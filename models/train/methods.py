@@ -39,6 +39,10 @@ def heatmap(dwell: Tensor, like: Tensor) -> Tensor:
     return _unit_sum(functional.adaptive_avg_pool2d(smooth, (like.shape[2], like.shape[3])))
 
 
+def _heatmap_loss(logits: Tensor, batch: Batch) -> Tensor:
+    return cross_entropy(logits.flatten(1), heatmap(batch["dwell"], logits).flatten(1))
+
+
 def _unit_sum(maps: Tensor) -> Tensor:
     return maps / (maps.sum((2, 3), keepdim=True) + EPSILON)
 
@@ -92,11 +96,12 @@ class GazeMtl(ImageOnly):
         self.helpers = nn.ModuleDict({name: _helper_head(name, self.width) for name in self.weights})
 
     def penalty(self, maps: Tensor, batch: Batch) -> Tensor | float:
-        pooled = maps.mean((2, 3))
-        return sum(
-            weight * cross_entropy(self.helpers[name](pooled), helper_target(name, batch))
-            for name, weight in self.weights.items()
-        )
+        def loss(helper: Helper) -> Tensor:
+            if helper == "heatmap":
+                return _heatmap_loss(self.helpers[helper](maps), batch)
+            return cross_entropy(self.helpers[helper](maps.mean((2, 3))), helper_target(helper, batch))
+
+        return sum(weight * loss(helper) for helper, weight in self.weights.items())
 
 
 class CamReg(ImageOnly):
@@ -120,7 +125,7 @@ class HmReg(ImageOnly):
         return super().evidence(maps) * weights / weights.mean((2, 3), keepdim=True)
 
     def penalty(self, maps: Tensor, batch: Batch) -> Tensor:
-        return cross_entropy(self.attention(maps).flatten(1), heatmap(batch["dwell"], maps).flatten(1))
+        return _heatmap_loss(self.attention(maps), batch)
 
 
 class Template(ImageOnly):
@@ -175,7 +180,9 @@ class HelperOnly(ImageOnly):
         return (self.probability(batch) - helper_target(self.helper, batch)).square().sum(1)
 
 
-def _helper_head(helper: Helper, width: int) -> nn.Linear:
+def _helper_head(helper: Helper, width: int) -> nn.Module:
+    if helper == "heatmap":
+        return nn.Conv2d(width, 1, 1)
     return nn.Linear(width, 9 if helper == "salient_region" else 2)
 
 

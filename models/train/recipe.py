@@ -1,6 +1,6 @@
 """Every setting of a training run, and the presets."""
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 import msgspec
 import yaml
@@ -10,8 +10,7 @@ from engine.errors import UserError
 from nodes.predict import MAX_SIZE_PX
 
 Task = Literal["classifier", "segmenter"]
-Helper = Literal["salient_region", "time", "diffusivity", "weak_label"]
-HELPERS: tuple[Helper, ...] = get_args(Helper)
+Helper = Literal["salient_region", "time", "diffusivity", "weak_label", "heatmap"]
 Weight = Annotated[float, Meta(ge=0, le=1000)]
 Share = Annotated[float, Meta(gt=0, lt=0.5)]
 
@@ -35,7 +34,7 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     validation_share: Share = 0.1
     # Classifier:
     soft_labels: bool = True  # Gaze-WS learns from p_abnormal, not from weak_label
-    helpers: dict[Helper, Weight] = msgspec.field(default_factory=lambda: {"salient_region": 0.5, "weak_label": 0.5})
+    helpers: dict[Helper, Weight] = msgspec.field(default_factory=lambda: {"heatmap": 2.0, "weak_label": 1.0})
     # Segmenter:
     cross_entropy: Weight = 1.0  # added to the Dice loss
 
