@@ -7,8 +7,22 @@ import numpy as np
 
 from engine.arrays import Codes, Floats
 from engine.messages import FIXATING, NEW_FIXATION, OTHER
+from engine.node import Run
 from engine.screen import Screen
-from nodes.fixations.adaptive_grid import AHEAD, BEHIND, DROPOUT, LOST, N_FEATURES, NOISE, SCORE, Grid, Singles, X, Y
+from nodes.fixations.adaptive_grid import (
+    AHEAD,
+    BEHIND,
+    BY_STEP,
+    DROPOUT,
+    LOST,
+    N_FEATURES,
+    NOISE,
+    SCORE,
+    Grid,
+    Singles,
+    X,
+    Y,
+)
 from nodes.fixations.detector import Degrees, Detector, Seconds
 from nodes.jit import kernel
 
@@ -29,11 +43,19 @@ class Network(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Adaptive(Detector):
-    """Adapts to the tracker's rate and noise, and looks 45 ms ahead. See docs/fixations.md."""
+    """Adapts to the tracker's rate and noise, and looks 33 ms ahead. See docs/fixations.md."""
 
     merge_deg: Degrees = 0.2  # more would undo small saccades that human coders mark
     min_duration_s: Seconds = 0.04
     network: Network | None = None  # in place of the built-in one, as in cross-validation
+
+    def gather(self, run: Run) -> object:
+        """The built-in weights are journalled, so that a refit never changes how a session replays."""
+        return None if self.network else msgspec.json.decode(NETWORK_FILE.read_bytes())
+
+    def start(self, run: Run) -> None:
+        self.network = self.network or msgspec.convert(run.gathered, Network | None)
+        super().start(run)
 
     def reset(self, screen: Screen) -> None:
         network = self.network or msgspec.json.decode(NETWORK_FILE.read_bytes(), type=Network)
@@ -49,7 +71,7 @@ class Adaptive(Detector):
         cell[:held], kind[:held] = self._cell, self._kind
         # Strided or read-only arrays would each compile the kernels anew.
         t_s, x_px, y_px = (a if a.flags.carray else a.copy() for a in (t_s, x_px, y_px))
-        for taken, first, features in self._grid.feed(t_s, x_px, y_px, final, cell[held:], kind[held:]):
+        for taken, first, features in self._grid.feed(t_s, x_px, y_px, final, cell, kind):
             _score(features, *self._weights, cells[SCORE])
             scored = BEHIND + 1 + features.shape[1]
             judged = _judge(cells, first, scored, self._onset_deg, cell, kind, judged, held + taken)
@@ -85,15 +107,18 @@ def _judge(
     origin = first + 0.5  # scores belong to the cells' centres
     while i < stop:
         if kind[i] == OTHER:
-            i += 1
+            x_onset, i = np.nan, i + 1
             continue
         n = int(cell[i] - origin)
         if n + 1 >= scored:
             break
+        if kind[i] == BY_STEP:
+            kind[i], i = FIXATING, i + 1
+            continue
         before, after, share = cells[SCORE, n], cells[SCORE, n + 1], cell[i] - origin - n
         fixating = (1 - share) * before + share * after > 0
         if kind[i] == DROPOUT:  # part of a fixation only if gaze is about to return: a blink earns no dwell
-            returns = cells[LOST, n + 1 + AHEAD] - cells[LOST, n + 1 + AHEAD - 3] < 2.99
+            returns = cells[LOST, n + 1 + AHEAD] - cells[LOST, n + AHEAD] < 0.99
             kind[i], fixating = FIXATING, fixating and returns and not np.isnan(x_onset)
         if not fixating:
             kind[i], x_onset, i = OTHER, np.nan, i + 1

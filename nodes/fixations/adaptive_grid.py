@@ -17,27 +17,29 @@ from nodes.jit import kernel
 
 Singles = NDArray[np.float32]
 
-CELL_S = 0.007
-AHEAD, BEHIND = 5, 42  # cells that a cell's features see
+CELL_S = 0.006
+AHEAD, BEHIND = 4, 42  # cells that a cell's features see
 # A sample lies between the centres of two cells, and so may wait this long for the later one's features.
 LOOK_AHEAD_S = (AHEAD + 1.5) * CELL_S
-DEADLINE_S = 0.053  # 50 ms, with room for a 60 Hz clock that is uneven or a little slow
+SLOW_S = 0.024  # from this sample interval on, waiting for a second sample could take over 50 ms
 STILL_S, STEP_DEG = 0.02, 0.25  # leaving a position held exactly this long, this abruptly, is a step
+QUIET_DEG = 0.6  # in noise, a step lies between two moves under this, or it could be part of a blink
+SETTLED_S = 0.05  # after a step, the network would expect the eye to oscillate for this long
 WILD_DEG = 1000.0  # a position beyond this counts as lost, or it would spoil the integrals for good
 FLOOR_DEG2 = 1e-4  # keeps logarithms finite on noise-free data
 
 # Each row is two spans of cells (first, last; 0 is the cell described) whose mean positions are compared.
 MOVES = np.array(
-    [(cell - 1, cell - 1, cell, cell) for cell in range(-6, 6)]
-    + [(cell - 3, cell - 2, cell - 1, cell) for cell in (-6, -4, -2, 0, 2, 5)]
-    + [(0, 0, 1, 5), (-6, -1, 0, 0), (-8, -1, 0, 5), (-1, 1, 2, 5), (-3, -1, 0, 5)]
-    + [(-14, -4, -3, 5), (-19, -7, -6, 5), (-25, -10, -9, 5)]
+    [(cell - 1, cell - 1, cell, cell) for cell in range(-5, 5)]
+    + [(cell - 3, cell - 2, cell - 1, cell) for cell in (-6, -4, -2, 0, 2, 4)]
+    + [(0, 0, 1, 4), (-6, -1, 0, 0), (-8, -1, 0, 4), (-1, 1, 2, 4), (-3, -1, 0, 4)]
+    + [(-14, -4, -3, 4), (-25, -10, -9, 4)]
 )
 # Spans whose share of lost gaze is a feature. The long ones cover the lid's slow opening after a blink.
-LOSSES = np.array([(0, 0), (1, 5), (-4, -1), (-14, 0), (-BEHIND, 0)])
+LOSSES = np.array([(0, 0), (1, 4), (-4, -1), (-14, 0), (-BEHIND, 0)])
 N_FEATURES = len(MOVES) + len(LOSSES) + 2
 
-DROPOUT = 3  # the kind of a lost sample until it is judged
+DROPOUT, BY_STEP = 3, 4  # kinds until they are judged: a lost sample, and one beside a step in noise
 
 # Rows of `Grid.cells`. The first three are integrals up to the cell's end.
 X, Y, LOST, NOISE, INTERVAL, SCORE = range(6)
@@ -50,6 +52,7 @@ _STATE = np.dtype(
     + [(name, "f8") for name in ("x_deg_per_px", "y_deg_per_px", "max_gap_s", "start_s", "start_cell")]
     + [(name, "f8") for name in ("t_s", "x", "y", "lost", "sum_x", "sum_y", "sum_lost", "still_since_s")]
     + [(name, "f8") for name in ("noise_deg2", "interval_s", "n_measured", "early")]
+    + [(name, "f8") for name in ("usual_deg", "older_deg", "last_deg", "settled_s")]  # moves between samples
 )
 
 
@@ -73,6 +76,7 @@ class Grid:
     ) -> Iterator[tuple[int, int, Singles]]:
         """Take samples, and write for each where it lies (`cell`) and what it is if it is fixating (`kind`).
 
+        `cell` and `kind` start with the earlier samples that are still unjudged.
         Yields (samples taken so far, number of the cell in column 0 of `cells`, features). The features,
         (N_FEATURES, n), follow on from the last ones, and start at column BEHIND + 1.
         """
@@ -98,7 +102,7 @@ def _fill(
     kind: Codes,
 ) -> tuple[int, int, int]:
     """Drop the cells that were described, and add samples from the i-th on until the buffer is full."""
-    s = states[0]
+    s, held = states[0], len(cell) - len(t_s)
     for row in range(len(cells)):
         for column in range(_KEPT):
             cells[row, column] = cells[row, s["n_cells"] - _KEPT + column]
@@ -112,12 +116,13 @@ def _fill(
                 _pad(s, cells, AHEAD + 2)
             continue
         s["x"], s["y"], s["lost"] = x_px[i] * s["x_deg_per_px"], y_px[i] * s["y_deg_per_px"], 0
-        kind[i], cell[i] = OTHER, 0
+        kind[held + i], cell[held + i] = OTHER, 0
         if abs(s["x"]) + abs(s["y"]) < WILD_DEG:
             _pad(s, cells, _KEPT)
             s["t_s"] = s["start_s"] = s["still_since_s"] = t_s[i]
             s["start_cell"] = s["first"] + s["n_cells"]
-            kind[i], cell[i] = NEW_FIXATION, s["start_cell"] - s["early"]
+            s["usual_deg"], s["older_deg"], s["last_deg"], s["settled_s"] = QUIET_DEG / 2, 0, 0, -np.inf
+            kind[held + i], cell[held + i] = NEW_FIXATION, s["start_cell"] - 1  # in time whatever the rate
         i += 1
     if final and i == len(t_s) and s["open"]:
         _pad(s, cells, AHEAD + 2)
@@ -141,20 +146,27 @@ def _extend(
     s: Any, cells: Floats, t_s: Floats, x_px: Floats, y_px: Floats, start: int, cell: Floats, kind: Codes
 ) -> int:
     """Integrate samples until the stretch ends or the buffer is full. Returns the next sample's index."""
-    t_s, x_px, y_px, cell, kind = t_s[start:], x_px[start:], y_px[start:], cell[start:], kind[start:]
+    held, all_cells, all_kinds = len(cell) - len(t_s) + start, cell, kind
+    t_s, x_px, y_px, cell, kind = t_s[start:], x_px[start:], y_px[start:], cell[held:], kind[held:]
     # Locals stay in registers, which the state's fields would not.
     t0, x0, y0, lost0, still_since_s = s["t_s"], s["x"], s["y"], s["lost"], s["still_since_s"]
     sum_x, sum_y, sum_lost, n = s["sum_x"], s["sum_y"], s["sum_lost"], s["n_cells"]
     before, edge = (t0 - s["start_s"]) * (1 / CELL_S) + s["start_cell"], s["first"] + n + 1.0
-    i = 0
+    usual_deg, older_deg, last_deg, i = s["usual_deg"], s["older_deg"], s["last_deg"], 0
     while i < len(t_s) and n < _BLOCK:
         t, x, y, lost = t_s[i], x_px[i] * s["x_deg_per_px"], y_px[i] * s["y_deg_per_px"], 0.0
-        if t - t0 > s["max_gap_s"] or (t0 - still_since_s >= STILL_S and not abs(x - x0) + abs(y - y0) < STEP_DEG):
+        move_deg = abs(x - x0) + abs(y - y0)
+        if t - t0 > s["max_gap_s"] or (not move_deg < STEP_DEG and t0 - still_since_s >= STILL_S):
             break
         if x != x0 or y != y0:
             still_since_s = t
         if not abs(x) + abs(y) < WILD_DEG:
-            x, y, lost = x0, y0, 1.0
+            x, y, lost, move_deg = x0, y0, 1.0, QUIET_DEG
+        if last_deg > STEP_DEG and not lost0 and _is_step(usual_deg, max(older_deg, move_deg), last_deg, t - t0):
+            _mark_step(all_cells, all_kinds, held + i - 1, before)
+            s["settled_s"], last_deg = t0 + SETTLED_S, usual_deg
+        usual_deg += min((t - t0) * (1 / STILL_S), 0.2) * (older_deg - usual_deg)
+        older_deg, last_deg = last_deg, move_deg
         now = (t - s["start_s"]) * (1 / CELL_S) + s["start_cell"]
         while edge <= now:
             span = edge - before
@@ -170,11 +182,28 @@ def _extend(
             n, edge = n + 1, edge + 1
         half = (now - before) / 2
         sum_x, sum_y, sum_lost = sum_x + half * (x0 + x), sum_y + half * (y0 + y), sum_lost + half * (lost0 + lost)
-        kind[i], cell[i] = DROPOUT if lost else FIXATING, now - s["early"]
+        kind[i], cell[i] = DROPOUT if lost else BY_STEP if t < s["settled_s"] else FIXATING, now - s["early"]
         t0, x0, y0, lost0, before, i = t, x, y, lost, now, i + 1
     s["t_s"], s["x"], s["y"], s["lost"], s["still_since_s"] = t0, x0, y0, lost0, still_since_s
     s["sum_x"], s["sum_y"], s["sum_lost"], s["n_cells"] = sum_x, sum_y, sum_lost, n
+    s["usual_deg"], s["older_deg"], s["last_deg"] = usual_deg, older_deg, last_deg
     return start + i
+
+
+@kernel
+def _is_step(usual_deg: float, beside_deg: float, move_deg: float, interval_s: float) -> bool:
+    """Whether gaze jumped in one sample, as only simulated gaze does. `beside_deg` is the larger move beside it."""
+    quiet_deg = min(4 * usual_deg, QUIET_DEG, 0.0045 / interval_s)  # a real saccade can fit in a long interval
+    return usual_deg < QUIET_DEG / 2 and beside_deg < quiet_deg and move_deg > STEP_DEG + 4 * max(usual_deg, beside_deg)
+
+
+@kernel
+def _mark_step(cell: Floats, kind: Codes, i: int, now: float) -> None:
+    """Give up the i-th sample, which made a step, and keep the fixation before it to its end."""
+    kind[i] = OTHER
+    while i > 0 and cell[i - 1] > now - AHEAD:  # none of these can have been judged yet
+        i -= 1
+        kind[i] = BY_STEP if kind[i] == FIXATING else kind[i]
 
 
 @kernel
@@ -185,11 +214,8 @@ def _adapt(s: Any, move_deg2: float, interval_s: float) -> None:
     above = move_deg2 > s["noise_deg2"]
     s["noise_deg2"] = max(s["noise_deg2"] * (1 + gain * (above - 0.6)), FLOOR_DEG2)
     s["interval_s"] += max(1 / s["n_measured"], 0.02) * (interval_s - s["interval_s"])
-    s["early"] = 0
-    if s["interval_s"] > DEADLINE_S - LOOK_AHEAD_S:
-        # At some low rates the sample that completes the look-ahead would come late: read the grid earlier.
-        in_time_s = np.floor(DEADLINE_S / s["interval_s"]) * s["interval_s"]
-        s["early"] = min(max(LOOK_AHEAD_S - in_time_s, 0) / CELL_S, 3)
+    # A slow tracker's grid is read so much earlier that the next sample is enough, even if that is 5% early.
+    s["early"] = max(LOOK_AHEAD_S - 0.95 * s["interval_s"], 0) / CELL_S if s["interval_s"] > SLOW_S else 0
 
 
 @kernel

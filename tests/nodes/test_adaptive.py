@@ -1,14 +1,19 @@
 """The adaptive detector on simulated gaze. bench/fixations.py scores it on real gaze."""
 
 from itertools import pairwise
+from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from engine import graph_file
 from engine.analysis import analyze
 from engine.errors import UserError
+from engine.flow import run_of
+from engine.journal import Header
 from engine.messages import FIXATING, NEW_FIXATION, OTHER
 from nodes.fixations import adaptive, adaptive_grid
 from nodes.fixations.adaptive import Adaptive
@@ -44,6 +49,14 @@ def test_noise_free_steps_are_whole_and_exact(rate_hz):
 
 
 @pytest.mark.parametrize("rate_hz", RATES)
+@pytest.mark.parametrize("noise_deg", [0.005, 0.05])
+def test_a_step_in_slight_noise_costs_a_sample_or_two(rate_hz, noise_deg):
+    found = fixations(*noisy(stare([(*point, 0.3) for point in POINTS], rate_hz), noise_deg))
+    assert np.column_stack([found["x_screen_px"], found["y_screen_px"]]) == pytest.approx(np.array(POINTS), abs=2)
+    assert found["duration_s"] == pytest.approx(0.3, abs=2.01 / rate_hz)
+
+
+@pytest.mark.parametrize("rate_hz", RATES)
 @pytest.mark.parametrize("noise_deg", [0.02, 0.25])
 def test_noise_and_uneven_times_neither_split_nor_merge(rate_hz, noise_deg):
     t, x, y = noisy(stare([(*point, 0.5) for point in POINTS], rate_hz), noise_deg)
@@ -73,6 +86,12 @@ def test_scattered_dropouts_leave_a_fixation_whole(rate_hz, noise_deg):
     assert fixations(t, x, y)["duration_s"] == pytest.approx([2], abs=0.01)
 
 
+def test_one_lost_sample_in_quiet_gaze_is_no_step():
+    t, x, y = noisy(stare([(500, 500, 1)], 120), 0.01)
+    x[60] = y[60] = np.nan
+    assert fresh().classify(t, x, y, final=True).all()
+
+
 @pytest.mark.parametrize("rate_hz", [60, 600])
 @pytest.mark.parametrize("speed_deg_s", [2, 6])
 def test_slow_drift_keeps_its_dwell_and_spreads_it_along_the_path(rate_hz, speed_deg_s):
@@ -82,13 +101,13 @@ def test_slow_drift_keeps_its_dwell_and_spreads_it_along_the_path(rate_hz, speed
     assert found["duration_s"].max() * speed_deg_s < 2.5
 
 
-@pytest.mark.parametrize("rate_hz", [30, 33, 50, 60, 90, 120, 150, 250, 500, 2000])
+@pytest.mark.parametrize("rate_hz", [30, 31, 33, 38, 39.9, 41, 43, 50, 57, 59.9, 60, 61, 77, 90, 115, 150, 2000])
 def test_no_verdict_waits_more_than_50_ms(rate_hz):
     t, x, y = noisy(stare([(*point, 0.2) for point in POINTS], rate_hz), 0.1)
     detector, judged = fresh(), 0
     for i in range(len(t)):
         judged += len(detector.classify(t[i : i + 1], x[i : i + 1], y[i : i + 1], final=False))
-        assert judged == 0 or t[i] + 1 / rate_hz - t[judged] <= 0.05 + 1e-9
+        assert t[i] + 1 / rate_hz - t[judged] <= 0.05 + 1e-9
     assert judged > 0.9 * len(t)
 
 
@@ -133,5 +152,17 @@ def test_another_network_is_used_and_a_misshapen_one_is_refused():
     gaze = stare([(500, 500, 1)])
     never = {"hidden": [[0] * (adaptive_grid.N_FEATURES + 1)], "output": [0, -1]}
     assert not len(fixations(*gaze, network=never)["start_s"])
-    with pytest.raises(UserError, match="rows of 34 weights"):
+    with pytest.raises(UserError, match="rows of 31 weights"):
         fixations(*gaze, network=never | {"hidden": [[0]]})
+
+
+def test_a_replay_uses_the_journalled_weights_and_not_the_built_in_ones():
+    graph = graph_file.default()
+    graph.screen = SCREEN
+    header = Header("test", "", "", "file", graph, {})
+    gathered = Adaptive().gather(run_of(header, "fixations", Path(), None, print, print))
+    header.gathered["fixations"] = msgspec.json.decode(msgspec.json.encode(gathered))
+    for bias, fixating in (gathered["output"][-1], True), (-1e6, False):
+        header.gathered["fixations"]["output"][-1], detector = bias, Adaptive()
+        detector.start(run_of(header, "fixations", Path(), None, print, print))
+        assert detector.classify(*stare([(500, 500, 1)]), final=True).any() == fixating
