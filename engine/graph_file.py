@@ -110,8 +110,8 @@ def _check(graph: Graph) -> None:
     for name, kind in stored:  # grows, back along the nodes that add to a reading
         stored += [link for link in graph.links(name) if kind is Reading and link[1] is Reading]
     for name in graph.nodes:
-        for kind in {Reading, Row}.intersection(graph.node_class(name).emits):
-            if (name, kind) not in stored:
+        for kind in graph.node_class(name).emits:
+            if kind in (Reading, Row) and (name, kind) not in stored:
                 raise UserError(
                     f"Node '{name}': its results never reach the store. Check the 'inputs' of the nodes after it."
                 )

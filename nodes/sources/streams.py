@@ -97,6 +97,8 @@ class WatchedConnection(Connection):
     a second inlet.
     """
 
+    _sentinel: pylsl.StreamInlet = None
+
     def has_just_ended(self) -> bool:
         """Ask only when nothing is queued."""
         try:
@@ -116,7 +118,7 @@ class WatchedConnection(Connection):
 
     def _open(self, info: pylsl.StreamInfo) -> None:
         super()._open(info)
-        self._sentinel: pylsl.StreamInlet = pylsl.StreamInlet(info, recover=False)  # it connects at its first pull
+        self._sentinel = pylsl.StreamInlet(info, recover=False)  # it connects at its first pull
 
 
 def _identity(info: pylsl.StreamInfo) -> str:
