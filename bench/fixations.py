@@ -136,6 +136,23 @@ def plot(t_s, xy_px, spans, path):
     figure.savefig(path, dpi=90)
 
 
+def steps(rates_hz=(30, 60, 120, 300, 1200)):
+    """Simulated gaze that jumps by 2 degrees or more every 0.4 s, in white noise."""
+    rng, px_per_deg = np.random.default_rng(2), SCREEN.px_per_deg
+    turns = rng.uniform(0, 2 * np.pi, 100)
+    jumps_px = rng.uniform(2, 10, (100, 1)) * px_per_deg * np.column_stack([np.cos(turns), np.sin(turns)])
+    points_px = np.cumsum(jumps_px, axis=0) % SCREEN.size_px
+    print("\nSimulated steps, ms of dwell lost at each" + "".join(f"{hz:6} Hz" for hz in rates_hz))
+    for noise_deg in 0, 0.05, 0.1, 0.25:
+        lost_ms = []
+        for hz in rates_hz:
+            xy_px = np.repeat(points_px, round(0.4 * hz), axis=0)
+            xy_px += rng.normal(0, noise_deg * px_per_deg, xy_px.shape)
+            kept = flags(detect(np.arange(len(xy_px)) / hz, xy_px, SCREEN, "adaptive"), len(xy_px))
+            lost_ms.append(1000 * np.sum(~kept) / hz / (len(points_px) - 1))
+        print(f"{f'noise {noise_deg}°':41}" + "".join(f"{ms:9.0f}" for ms in lost_ms))
+
+
 def speed(recordings, peers, n_samples=2_000_000):
     """On the 500 Hz recordings, joined, interpolated to 1000 Hz and repeated."""
     joined = np.concatenate([one.xy_px for one in recordings if len(one.t_s) > 400 * one.t_s[-1]])
@@ -177,6 +194,7 @@ def main():
     recordings = read_lund(options.data)
     against_coders(recordings, options.peers)
     against_tobii(options.data, options.picture)
+    steps()
     speed(recordings, options.peers)
 
 
