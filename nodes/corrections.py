@@ -19,8 +19,6 @@ class Corrections(Node):
 
     def process(self, message: Reading) -> Iterator[Row]:
         row = message.row
+        later = {key: row[key] for key in ("session_id", "reader_id", "image_id")} | {"t_s": row["end_s"]}
         for earlier in row["supersedes"] or ():
-            same = {key: row[key] for key in ("session_id", "reader_id", "image_id")}
-            yield Row(
-                "correction", {"reading_id": earlier, "superseded_by": row["reading_id"], "t_s": row["end_s"]} | same
-            )
+            yield Row("correction", {"reading_id": earlier, "superseded_by": row["reading_id"], **later})

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Annotated, Any, ClassVar
@@ -22,6 +22,7 @@ MAX_CHUNKS = 65_536  # bounds the buffer when the clock stands still
 ROUND_GAP_S = 5.0  # targets that are further apart belong to separate validations
 EYES = {1: ("single",), 2: ("left", "right")}
 MEASURES = ("offset_deg", "offset_px", "offset_x_px", "offset_y_px", "rms_s2s_deg", "sd_deg", "data_loss")
+Rows = list[dict[str, Any]]  # of the `validations` table
 
 
 @dataclass
@@ -52,7 +53,7 @@ class Validation(Node):
         self._targets: deque[_Target] = deque()  # not yet measured
         self._last: _Target | None = None  # the newest target of the round that is under way
         self._rounds = 0
-        self._untold: list[dict[str, Any]] = []
+        self._untold: Rows = []
 
     def process(self, message: Gaze | Event | Tick) -> list[Row]:
         if isinstance(message, Event):
@@ -74,6 +75,13 @@ class Validation(Node):
         if self._targets and self._gaze and self._targets[-1].end_s == self._targets[-1].start_s + MAX_TARGET_S:
             self._end(math.nextafter(self._gaze[-1].t_s[-1], math.inf))
         return self._advance(math.inf)
+
+    def is_poor(self, rows: Rows) -> bool:
+        """The one verdict on a round of targets, for the reader and the operator alike."""
+        seen = seen_eyes(rows).values()
+        return not seen or any(
+            mean(own, "offset_deg") > self.max_offset_deg or mean(own, "data_loss") > self.max_data_loss for own in seen
+        )
 
     def _hear(self, message: Event) -> None:
         try:
@@ -112,54 +120,59 @@ class Validation(Node):
         return rows
 
     def _measure(self, target: _Target) -> Iterator[dict[str, Any]]:
-        start_s, end_s = target.start_s + self.settle_s, target.end_s
-        if end_s <= start_s:
-            return
-        eyes = max((gaze.eyes_px.shape[1] for gaze in self._gaze), default=1)
-        chunks = [gaze for gaze in self._gaze if gaze.eyes_px.shape[1] == eyes]
-        t_s = np.concatenate([[], *(gaze.t_s for gaze in chunks)])
-        eyes_px = np.concatenate([np.empty((0, eyes, 2)), *(gaze.eyes_px for gaze in chunks)])
-        t_s, order = np.unique(t_s, return_index=True)
-        shown = (start_s <= t_s) & (t_s < end_s)
-        for eye, name in enumerate(EYES[eyes]):
-            gaze_px = eyes_px[order[shown], eye]
-            yield {
-                "session_id": self._run.session_id,
-                "origin": self._run.origin,
-                "validation": target.validation,
-                "eye": name,
-                "n_samples": len(gaze_px),
-                "start_s": start_s,
-                "end_s": end_s,
-                "target_x_px": target.at_px[0],
-                "target_y_px": target.at_px[1],
-            } | measure(t_s[shown], gaze_px, target.at_px, (start_s, end_s), self._run.screen)
+        span_s = target.start_s + self.settle_s, target.end_s
+        if span_s[0] < span_s[1]:
+            own = {"session_id": self._run.session_id, "origin": self._run.origin, "validation": target.validation}
+            yield from (own | row for row in measure_target(self._gaze, target.at_px, span_s, self._run.screen))
 
     def _tell(self) -> None:
         rows, self._untold = self._untold, []
-        parts, poor = [], False
+        parts, seen, poor = [], seen_eyes(rows), self.is_poor(rows)
         for eye in dict.fromkeys(row["eye"] for row in rows):
-            own = [row for row in rows if row["eye"] == eye]
-            offset, rms, loss = (_mean(own, key) for key in ("offset_deg", "rms_s2s_deg", "data_loss"))
-            if math.isnan(offset):  # an eye that is not tracked does no harm
-                parts.append(f"{eye} eye not seen")
-                continue
-            worst = max(row["offset_deg"] or 0 for row in own)
-            parts.append(f"{eye} eye off by {offset:.2f}° (worst target {worst:.2f}°), RMS {rms:.2f}°, {loss:.0%} lost")
-            poor |= offset > self.max_offset_deg or loss > self.max_data_loss
-        poor |= all(row["offset_deg"] is None for row in rows)
+            name = "gaze" if eye == "single" else f"{eye} eye"
+            if own := seen.get(eye):
+                offset, rms, loss = (mean(own, key) for key in ("offset_deg", "rms_s2s_deg", "data_loss"))
+                worst = max(row["offset_deg"] or 0 for row in own)
+                parts.append(
+                    f"{name} off by {offset:.2f}° (worst target {worst:.2f}°), RMS {rms:.2f}°, {loss:.0%} lost"
+                )
+            else:
+                parts.append(f"{name} not seen")
         count = len({row["start_s"] for row in rows})
         kind = "Simulated validation" if self._run.origin == "simulated" else "Validation"
+        advice = " Calibrate the tracker again." if count > 1 else " Calibrate again, or correct the drift."
         (self._run.notify if poor else self._run.announce)(
-            f"{kind} on {count} target{'s' * (count > 1)}: {'; '.join(parts)}.{' Calibrate the tracker again.' * poor}"
+            f"{kind} on {count} target{'s' * (count > 1)}: {'; '.join(parts)}.{advice * poor}"
         )
 
 
-def _mean(rows: list[dict[str, Any]], key: str) -> float:
+def mean(rows: Rows, key: str) -> float:
     return fmean([row[key] for row in rows if row[key] is not None] or [math.nan])
 
 
-def measure(
+def seen_eyes(rows: Rows) -> dict[str, Rows]:
+    """All rows of each eye that was seen at any target. An eye that is not tracked does no harm."""
+    eyes = dict.fromkeys(row["eye"] for row in rows if row["offset_deg"] is not None)
+    return {eye: [row for row in rows if row["eye"] == eye] for eye in eyes}
+
+
+def measure_target(
+    chunks: Sequence[Gaze], target_px: tuple[float, float], span_s: tuple[float, float], screen: Screen
+) -> Rows:
+    """One row for each eye. The chunks may overlap, and reach beyond the span."""
+    eyes = max((gaze.eyes_px.shape[1] for gaze in chunks), default=1)
+    chunks = [gaze for gaze in chunks if gaze.eyes_px.shape[1] == eyes]
+    t_s, order = np.unique(np.concatenate([[], *(gaze.t_s for gaze in chunks)]), return_index=True)
+    shown = (span_s[0] <= t_s) & (t_s < span_s[1])
+    eyes_px = np.concatenate([np.empty((0, eyes, 2)), *(gaze.eyes_px for gaze in chunks)])[order[shown]]
+    where = dict(zip(("start_s", "end_s", "target_x_px", "target_y_px"), (*span_s, *target_px), strict=True))
+    return [
+        {"eye": name, "n_samples": len(eyes_px), **where, **_measures(t_s[shown], gaze_px, target_px, span_s, screen)}
+        for name, gaze_px in zip(EYES[eyes], eyes_px.swapaxes(0, 1), strict=True)
+    ]
+
+
+def _measures(
     t_s: Floats, gaze_px: Floats, target_px: tuple[float, float], span_s: tuple[float, float], screen: Screen
 ) -> dict[str, float | None]:
     """The MEASURES of one eye's samples, of shape (n, 2), at rising times; None where there are too few."""

@@ -14,15 +14,20 @@ def launch(playwright):
     return playwright.chromium.launch(executable_path=path, args=QUIET.split())
 
 
-@pytest.fixture
-def page():
-    """A page that fails its test on any script error. `page.asked` lists every address that it requested."""
+@pytest.fixture(scope="module")
+def browser():
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright, launch(playwright) as browser:
-        page, errors = browser.new_page(viewport={"width": 1360, "height": 800}), []
-        page.asked = []
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    """A page that fails its test on any script error. `page.asked` lists every address that it requested."""
+    with browser.new_page(viewport={"width": 1360, "height": 800}) as page:
+        errors, page.asked = [], []
         page.set_default_timeout(60_000)
         page.on("request", lambda request: page.asked.append(request.url))
         page.on("pageerror", lambda error: errors.append(error))

@@ -28,7 +28,7 @@ def calibrate(
     from engine.live import launcher
     from nodes.sources.lsl import Lsl
     from nodes.viewer.link import open_session
-    from nodes.viewer.node import require_qt
+    from nodes.viewer.node import Viewer, require_qt
 
     settings, file = graph_file.load(graph)
     if not any(issubclass(settings.node_class(name), Lsl) for name in settings.nodes):
@@ -42,7 +42,6 @@ def calibrate(
     layout.create(study)
     layout.require(study)  # so that only a session which is alive stays open
     if open_session(study):
-        from nodes.viewer.node import Viewer
         from nodes.viewer.start import open_station, work
 
         assert isinstance(own, Viewer)

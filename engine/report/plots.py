@@ -100,12 +100,12 @@ def _histogram(values: Floats, classes: Classes, caption: str, span: tuple[int, 
     # The last bar holds the top 1% as well, so that one endless reading does not flatten the rest.
     low, high = span or (shown.min(), np.quantile(shown, 0.99, method="higher"))
     bins = 20 if span else int(np.clip(2 * len(shown) ** (1 / 3), 5, 30))
-    if not span and (shown % 1 == 0).all():  # counts: every bar covers equally many
+    if not span and high > 0 and (shown % 1 == 0).all():  # counts: every bar covers equally many
         step = np.ceil((high - low + 1) / bins)
         edges = np.arange(low - 0.5, high + step, step)
     else:
         margin = 0.05 * max(abs(high), 1) * np.isclose(low, high)
-        edges = np.linspace(low - margin, high + margin, bins + 1)
+        edges = np.linspace(max(low - margin, 0), high + margin, bins + 1)
     axes = _axes(ylabel="% of readings")
     for name, colour, part in parts:
         share = 100 * np.histogram(part.clip(low, high), edges)[0] / max(len(part), 1)

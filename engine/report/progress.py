@@ -1,6 +1,7 @@
 """How far each reader is, how good their data is, and what they have to read again."""
 
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from engine.arrays import Floats
 from engine.report.readings import Readings, codes, median, numbers
 from engine.study import read_table
 from nodes.viewer.worklist import count_images
@@ -29,7 +31,7 @@ REASONS = {
 
 class Progress:
     def __init__(self, study: Path, readings: Readings, max_rows: int) -> None:
-        looks = readings.looks
+        looks = readings.looks.append_column("offset_deg", pa.array(_offsets_deg(study, readings.looks)))
         self.n_read = len(pc.unique(looks["image_id"]))
         self.n_listed = count_images(study)  # 0 unless `engine view` gave the readers a worklist
         self.n_images = max(self.n_read, self.n_listed)
@@ -47,12 +49,14 @@ class Progress:
         counts = Counter(flag for row in repeat for flag in row["flags"]).most_common(max_rows)
         self.reasons = [(flag, count, REASONS.get(flag, "")) for flag, count in counts]
 
-        masks = read_table(study, "masks", ["reading_id", "problem"])
+        masks = read_table(study, "masks", ["reading_id", "problem", "area_px"])
         if len(masks):
             masks = masks.filter(pc.is_in(masks["reading_id"], readings.rows["reading_id"]))
-        self.masks = Counter(masks["problem"].to_pylist()).most_common()
+        self.masks = Counter(
+            f"with the problem {row['problem']}" if row["problem"] else "with a region" if row["area_px"] else "empty"
+            for row in masks.to_pylist()
+        ).most_common()
 
-        targets = read_table(study, "validations", ["session_id", "offset_deg"])
         reader = codes(looks["reader_id"])
         self.n_readers = int(reader.max()) + 1
         self.readers = []
@@ -60,21 +64,44 @@ class Progress:
             own = np.flatnonzero(reader == number)
             tasks = done[np.unique(task[own])]
             counted = {"done": int(tasks.sum()), "repeat": int((~tasks).sum())}
-            self.readers.append(counted | _reader(looks.take(own), targets))
+            self.readers.append(counted | _reader(looks.take(own)))
         self.readers.sort(key=lambda row: row["reader_id"] or "")
 
 
-def _reader(looks: pa.Table, targets: pa.Table) -> dict[str, Any]:
-    sessions, offset_deg = pc.unique(looks["session_id"]), None
-    if len(targets):
-        offset_deg = pc.mean(targets.filter(pc.is_in(targets["session_id"], sessions))["offset_deg"]).as_py()
-    reader_id = looks["reader_id"][0].as_py()
-    return _quality(looks) | {"reader_id": reader_id, "n_sessions": len(sessions), "offset_deg": offset_deg}
+def _offsets_deg(study: Path, looks: pa.Table) -> Floats:
+    """For each reading, the mean offset at the last validation before it, or else at its session's first.
+
+    So a calibration that was redone counts for nothing. `engine calibrate` may record a session of its own, which
+    holds for the next one of that day.
+    """
+    found = np.full(len(looks), np.nan)
+    targets = read_table(study, "validations", ["session_id", "origin", "validation", "start_s", "offset_deg"])
+    if not len(targets):
+        return found
+    targets = targets.drop_null().filter(pc.field("origin").isin(pc.unique(looks["origin"])))
+    means = targets.group_by(["session_id", "validation"]).aggregate([("start_s", "min"), ("offset_deg", "mean")])
+    rounds = defaultdict(list)
+    for row in means.sort_by("start_s_min").to_pylist():
+        rounds[row["session_id"]].append((row["start_s_min"], row["offset_deg_mean"]))
+    read = set(pc.unique(looks["session_id"]).to_pylist())
+    ids = sorted(read | rounds.keys())  # a live session's id begins with its date and time
+    session, end_s = pc.index_in(looks["session_id"], pa.array(ids)).to_numpy(), numbers(looks, "end_s")
+    for number, (before, session_id) in enumerate(itertools.pairwise(["", *ids])):
+        holds = before not in read and before[:8] == session_id[:8]
+        if known := [(-np.inf, offset_deg) for _, offset_deg in rounds[before][-1:] if holds] + rounds[session_id]:
+            (start_s, offsets_deg), own = np.transpose(known), session == number
+            found[own] = offsets_deg[(np.searchsorted(start_s, end_s[own]) - 1).clip(0)]
+    return found
+
+
+def _reader(looks: pa.Table) -> dict[str, Any]:
+    own = {"reader_id": looks["reader_id"][0].as_py(), "n_sessions": len(pc.unique(looks["session_id"]))}
+    return _quality(looks) | own
 
 
 def _quality(looks: pa.Table) -> dict[str, Any]:
     return {
-        **{name: median(numbers(looks, name)) for name in ("valid_share", "rate_hz", "rms_s2s_deg")},
+        **{name: median(numbers(looks, name)) for name in ("valid_share", "rate_hz", "rms_s2s_deg", "offset_deg")},
         "n": len(looks),
         "usable_share": float(numbers(looks, "usable").mean()),
         "reading_s": median(numbers(looks, "end_s") - numbers(looks, "start_s")),

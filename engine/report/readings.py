@@ -46,8 +46,9 @@ class Readings:
         look = pc.replace_substring_regex(rows["reading_id"], r"-s\d+$", "")
         self.rows = rows.append_column("usable", usable).append_column("look", look)  # one per image or slice
         self.clean = self.rows.filter(usable)
-        # The slices of a stack's reading share its times and quality, so one row stands for them all.
-        self.looks = self.rows.take(np.unique(codes(look), return_index=True)[1])
+        # The slices of a stack's reading share its times and quality, so one row, usable if any is, stands for all.
+        order = np.argsort(-numbers(self.rows, "usable"), kind="stable")
+        self.looks = self.rows.take(order[np.unique(codes(look)[order], return_index=True)[1]])
 
 
 def numbers(table: pa.Table, column: str) -> Floats:

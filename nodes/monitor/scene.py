@@ -72,8 +72,8 @@ class Scene:
             case events.TargetOn():
                 self._show(t_s, self._screen, "validation")
                 self._target = self._place(event.x_px, event.y_px)
-            case events.TargetOff() if self._target:
-                self._show(t_s, self._screen, "waiting")
+            case events.TargetOff() if self._phase == "validation":
+                self._show(t_s, self._screen, "waiting" if event.last else "validation")
             case events.Drift():
                 self._drift = event
             case events.ViewerOn():

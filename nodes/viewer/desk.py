@@ -11,6 +11,7 @@ from engine.errors import UserError
 from engine.images import ImageFolder
 from nodes.viewer import targets, worklist
 from nodes.viewer.hanging import Hanging
+from nodes.viewer.link import NO_DRIFT
 from nodes.viewer.node import READER
 from nodes.viewer.reading import Case, Reading
 from nodes.viewer.scene import BAD, GOOD, TEXT, Card, Scene, viewport
@@ -90,7 +91,8 @@ class Desk:
             self._done.append(self._todo.popleft())
             self._since_check += 1
             is_due = self._since_check == station.settings.drift_every
-            if self._todo and (check := reading.afterwards or (targets.check_drift if is_due else None)):
+            check = reading.afterwards or (targets.check_drift if is_due else None)
+            if check and self._todo:
                 self._clear()
                 self._since_check = 0
                 check(station)
@@ -100,8 +102,7 @@ class Desk:
         self._station.show(Scene(), *off)
 
     def _wait_for_eyes(self) -> None:
-        text = "Look at the screen, and the next image appears. If it does not, call the study lead."
-        self._station.show(Scene(card=Card("The tracker does not see your eyes", text, [QUIT], BAD)))
+        self._station.show(Scene(card=self._station.no_eyes([QUIT])))
         while not self._station.sees_eyes:
             if self._station.step().name == "q":
                 raise Closed
@@ -111,14 +112,14 @@ class Desk:
         self._load(self._todo[0])
         while True:
             keys = [("Enter", "Start reading"), ("C", "Calibrate, or check the accuracy"), ("D", "Check for drift")]
-            keys += [("U", "Undo the drift correction")] * (station.link.drift != targets.NO_DRIFT)
+            keys += [("U", "Undo the drift correction")] * (station.link.drift != NO_DRIFT)
             match station.ask(Card(title, text or self._count(), [*keys, QUIT], colour)):
                 case "c":
                     targets.calibrate(station)
                 case "d":
                     targets.check_drift(station)
                 case "u":
-                    station.show(Scene(), targets.NO_DRIFT)
+                    station.show(Scene(), NO_DRIFT)
                 case _:
                     return
 

@@ -65,11 +65,8 @@ class Hanging:
     def pan(self, by_px: complex) -> None:
         """The image always reaches into the viewport's middle half, so it cannot be lost."""
         (left, top, across, down), (_, _, width, height) = self.viewport, self.rect
-        middle, reach_x, reach_y = (
-            complex(left + across / 2, top + down / 2),
-            width / 2 + across / 4,
-            height / 2 + down / 4,
-        )
+        middle = complex(left + across / 2, top + down / 2)
+        reach_x, reach_y = width / 2 + across / 4, height / 2 + down / 4
         off = self._centre + by_px - middle
         self._centre = middle + complex(min(max(off.real, -reach_x), reach_x), min(max(off.imag, -reach_y), reach_y))
 

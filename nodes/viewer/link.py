@@ -8,9 +8,8 @@ import math
 import secrets
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
 
 import msgspec
 import numpy as np
@@ -18,17 +17,17 @@ import psutil
 import pylsl
 from filelock import FileLock, Timeout
 
-from engine import events, journal, wire
+from engine import events, journal
 from engine import study as layout
 from engine.errors import UserError
 from engine.messages import Event, Gaze, Input
 from nodes.sources.mouse import pointer_id
 from nodes.sources.network import private_outlet
 
+NO_DRIFT = events.Drift(0, 0)
 RETRY_S = 0.5
 POINTER_HZ, POINTER_LATE_S = 120, 0.2
 KEPT_CHUNKS = 4096  # of gaze; minutes of it
-_decode = wire.decoder(Input).decode
 
 
 def running_studies() -> set[Path]:
@@ -58,19 +57,8 @@ def viewer_lock(study: Path) -> FileLock:
     try:
         lock.acquire()
     except Timeout:
-        raise UserError(f"Another viewer is open on the study {study}. Close it first.") from None
+        raise UserError(f"Another viewer is open on the study {study}. Use that one, or close it first.") from None
     return lock
-
-
-def _new_records(file: BinaryIO) -> Iterator[bytes]:
-    """Leaves the file before a record that is not whole yet."""
-    while True:
-        start, frame = file.tell(), file.read(8)
-        size = int.from_bytes(frame[:4], "little")
-        if len(frame) < 8 or len(data := file.read(size)) < size:
-            file.seek(start)
-            return
-        yield data
 
 
 class Link:
@@ -83,15 +71,14 @@ class Link:
         self.source = graph.nodes[graph.using("journal")[0]].inputs[0]
         self.gaze: deque[Gaze] = deque(maxlen=KEPT_CHUNKS)
         self.answered: set[tuple[str | None, str]] = set()  # reader and image, as the journal has them
-        self.drift = events.Drift(0, 0)
+        self.drift = NO_DRIFT
         self.heard_s = self.sample_s = self.eyes_s = -math.inf  # when a record, gaze and valid gaze last came
         self.greeted = False  # the journal has this viewer's `viewer_on`
         self.unrecorded: deque[tuple[float, str]] = deque()  # events on their way, and when they were sent
         self._shown: events.ImageOn | None = None
         self._greeting, self._greeted_s = "", -math.inf
-        self._file = layout.journal_path(study, header.session_id).open("rb")
-        self._file.readline()
-        next(_new_records(self._file))  # the header
+        self._path = layout.journal_path(study, header.session_id)
+        self.position = 0  # in the journal: all before it has been seen
         self.poll()
         self.heard_s = self.sample_s = self.eyes_s = -math.inf  # all that was old
 
@@ -103,11 +90,6 @@ class Link:
             info.set_channel_labels(["x_px", "y_px"])
             threading.Thread(target=self._point, args=(private_outlet(info), pointer_px), daemon=True).start()
 
-    @property
-    def position(self) -> int:
-        """In the journal: all before it has been seen."""
-        return self._file.tell()
-
     def send(self, t_s: float, *changes: events.ViewerEvent) -> None:
         for change in changes:
             self.drift = change if isinstance(change, events.Drift) else self.drift
@@ -117,7 +99,7 @@ class Link:
 
     def start_afresh(self) -> None:
         """Forget what may have been lost. `greet` must then succeed again."""
-        self.greeted, self._greeting, self.drift = False, "", events.Drift(0, 0)
+        self.greeted, self._greeting = False, ""
         self.unrecorded.clear()
 
     def greet(self) -> None:
@@ -129,29 +111,31 @@ class Link:
             self._outlet.push_sample([self._greeting], now_s)
 
     def poll(self) -> None:
-        for message in map(_decode, _new_records(self._file)):
-            self.heard_s = pylsl.local_clock()
-            if isinstance(message, Gaze):
-                self.gaze.append(message)
-                self.sample_s = self.heard_s
-                self.eyes_s = self.heard_s if np.isfinite(message.eyes_px).any() else self.eyes_s
-            elif isinstance(message, Event):
-                self.greeted |= message.text == self._greeting
-                if self.unrecorded and message.text == self.unrecorded[0][1]:
-                    self.unrecorded.popleft()
-                with contextlib.suppress(msgspec.DecodeError):
-                    self._note(events.parse(message.text))
+        with contextlib.suppress(FileNotFoundError):  # a session that ends before it has begun is discarded
+            for message, position in journal.follow(self._path, self.position):
+                self.position = position
+                self._hear(message)
 
     def since(self, position: int) -> list[Input]:
         """What was recorded from an earlier `position` on. May be called from any thread."""
-        with layout.journal_path(self.study, self.header.session_id).open("rb") as file:
-            file.seek(position)
-            return list(map(_decode, _new_records(file)))
+        return [message for message, _ in journal.follow(self._path, position)]
 
     def close(self) -> None:
         self._closing.set()
-        self._file.close()
         del self._outlet
+
+    def _hear(self, message: Input) -> None:
+        self.heard_s = pylsl.local_clock()
+        if isinstance(message, Gaze):
+            self.gaze.append(message)
+            self.sample_s = self.heard_s
+            self.eyes_s = self.heard_s if np.isfinite(message.eyes_px).any() else self.eyes_s
+        elif isinstance(message, Event):
+            self.greeted |= message.text == self._greeting
+            if self.unrecorded and message.text == self.unrecorded[0][1]:
+                self.unrecorded.popleft()
+            with contextlib.suppress(msgspec.DecodeError):
+                self._note(events.parse(message.text))
 
     def _note(self, event: events.ViewerEvent) -> None:
         if isinstance(event, events.ImageOn):

@@ -23,7 +23,7 @@ class Viewer(Source):
     reader: Annotated[str, msgspec.Meta(pattern=rf"^{READER}\Z")] | None = None  # by default the viewer asks
     monitor: Annotated[int, msgspec.Meta(ge=1)] | None = None  # by default the one with the graph's resolution
     seed: int = 0  # of the order of the images
-    repeat_flagged: bool = False  # also show the images whose readings all have a flag
+    repeat_flagged: bool = False  # also show the images whose readings all have a flag or no dwell
     drift_every: Annotated[int, msgspec.Meta(ge=0)] = 0  # images between drift checks; 0: only on request
     target_s: Annotated[float, msgspec.Meta(ge=0.1, le=10)] = 0.8  # to reach a target, and again to measure it
     patience_s: Annotated[float, msgspec.Meta(ge=0.2, le=30)] = 0.5  # without gaze, before the image is hidden

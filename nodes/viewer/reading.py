@@ -13,9 +13,10 @@ from engine.messages import Event
 from nodes.sources.tobii_client import ATTRIBUTION
 from nodes.viewer import preview
 from nodes.viewer.hanging import Hanging
-from nodes.viewer.scene import ACCENT, BAD, DIM, GOOD, WARN, Card, Scene
+from nodes.viewer.link import NO_DRIFT
+from nodes.viewer.scene import ACCENT, DIM, GOOD, WARN, Card, Scene
 from nodes.viewer.station import QUIT, Station
-from nodes.viewer.targets import LATE_S, NO_DRIFT, calibrate, check_drift
+from nodes.viewer.targets import calibrate, check_drift
 from nodes.viewer.window import Input
 
 BOUNCE_S = 0.2  # an answer this soon was meant for the image before
@@ -67,8 +68,8 @@ class Reading:
         station, case, link = self._station, self._case, self._station.link
         shown = self._hanging.image_on(self._reader, continues=case.began is not None)
         case.began = case.began or (link.position, link.drift)
-        self._draw(*before, shown, self._told)
         shown_s = local_clock()
+        self._draw(*before, shown, self._told)
         once_shown()
         while True:
             given = station.step()
@@ -92,7 +93,8 @@ class Reading:
         if self._tracing:
             self._note = "End the trace first."
         elif label == 0 and positive:
-            self._note = f"Remove your {'traces (R)' if case.traces else 'marks (M)'} before answering normal."
+            what = "traces (R)" if case.traces else f"mark (M) on slice {positive[0] + 1}"
+            self._note = f"Remove your {what} before answering normal."
         elif label == 1 and is_stack and not positive:
             self._note = "First mark (M) or trace (T) the slices that show the finding."
         else:
@@ -160,8 +162,7 @@ class Reading:
         self._tracing, (position, drift) = False, case.began
         scene = dataclasses.replace(self._scene(), keys=(), prompt=("Making the mask…", DIM))
         station.show(scene, events.TraceOff(), events.Pause())
-        station.flush()
-        station.rest(LATE_S)
+        station.catch_up()
         messages = [Event(0.0, events.to_json(drift)), *link.since(position)]
         work = station.pool.submit(preview.outlines, link, messages, hanging.image, hanging.view().slice)
         borders, earlier = station.wait(work), self._borders()
@@ -202,6 +203,5 @@ class Reading:
     def _draw(self, *changes: events.ViewerEvent) -> None:
         if (view := self._hanging.view()) != self._told:
             self._told, changes = view, (view, *changes)
-        text = "Look at the screen, and the image comes back. If it does not, call the study lead."
-        hidden = Scene(card=Card("The tracker does not see your eyes", text, colour=BAD), prompt=(self._note, WARN))
+        hidden = Scene(card=self._station.no_eyes([("P", "Pause, or end the session")]), prompt=(self._note, WARN))
         self._station.show(hidden if self._hidden else self._scene(), *changes)

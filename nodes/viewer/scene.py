@@ -1,5 +1,6 @@
 """What the window shows, and how it is drawn. Dark and still: a reading room is dim, and motion draws the eye."""
 
+import cmath
 import html
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,7 +35,7 @@ class Scene:
     outlines: Sequence[tuple[Floats, str]] = ()  # closed, of shape (n, 2), with a colour
     card: Card | None = None
     target: tuple[complex, float] | None = None  # where, and its size from 0 to 1
-    errors: Sequence[tuple[complex, complex | None]] = ()  # targets, and where gaze was measured
+    errors: Sequence[tuple[complex, complex]] = ()  # targets, and the gaze's offset from each; NaN if unseen
     # The bar:
     mark: tuple[str, str] = ("", DIM)  # whether gaze is being recorded
     progress: tuple[str, float] = ("", 0.0)
@@ -74,9 +75,9 @@ def draw(painter: QPainter, scene: Scene, size_px: tuple[int, int]) -> None:
         _dot(painter, at_px, (9 + 22 * size) * unit, "#f0f0f0")
         _dot(painter, at_px, 2.5 * unit, "#000000")
         return
-    for at_px, gaze_px in scene.errors:
-        _dot(painter, at_px, 9 * unit, BAD if gaze_px is None else DIM)
-        if gaze_px is not None:
+    for at_px, offset_px in scene.errors:
+        _dot(painter, at_px, 9 * unit, BAD if cmath.isnan(offset_px) else DIM)
+        if cmath.isfinite(gaze_px := at_px + offset_px):
             painter.setPen(QPen(QColor(ACCENT), 2 * unit))
             painter.drawLine(QPointF(at_px.real, at_px.imag), QPointF(gaze_px.real, gaze_px.imag))
             _dot(painter, gaze_px, 4.5 * unit, ACCENT)

@@ -13,13 +13,14 @@ from filelock import FileLock
 from pylsl import local_clock
 
 from engine import events
-from nodes.viewer.link import RETRY_S, Link, open_session, running_studies, viewer_lock
+from nodes.viewer.link import NO_DRIFT, RETRY_S, Link, open_session, running_studies, viewer_lock
 from nodes.viewer.node import Viewer
-from nodes.viewer.scene import BAD, DIM, GOOD, WARN, Card, Scene
+from nodes.viewer.scene import BAD, DIM, GOOD, WARN, Card, Keys, Scene
 from nodes.viewer.window import Input, Window
 
 T = TypeVar("T")
 QUIT = ("Q", "End the session")
+AHEAD_S = 0.2  # of later gaze, by which a detector judges a sample
 
 
 class Closed(Exception):
@@ -44,6 +45,12 @@ class Station:
     def sees_eyes(self) -> bool:
         return bool(local_clock() - self.link.eyes_s < self.settings.patience_s)
 
+    def no_eyes(self, keys: Keys) -> Card:
+        if self.link.header.origin == "mouse":
+            return Card("The pointer is not in this window", "Move it back, and the image appears.", keys, WARN)
+        text = "Look at the screen, and the image appears. If it does not, call the study lead."
+        return Card("The tracker does not see your eyes", text, keys, BAD)
+
     def show(self, scene: Scene, *changes: events.ViewerEvent) -> None:
         """Draw a frame, and stamp the events that describe it."""
         self.window.present(dataclasses.replace(scene, mark=self._mark(), progress=self.progress))
@@ -67,11 +74,6 @@ class Station:
             raise Closed
         return name
 
-    def rest(self, seconds: float) -> None:
-        until_s = local_clock() + seconds
-        while local_clock() < until_s:
-            self.step()
-
     def wait(self, work: "Future[T]", scene: Scene | None = None) -> T:
         """Keeps the window alive meanwhile. The scene is shown only if there is any wait."""
         if scene and not work.done():
@@ -83,6 +85,13 @@ class Station:
     def flush(self) -> None:
         """Until all events are in the journal."""
         while self.link.unrecorded:
+            self.step()
+
+    def catch_up(self) -> None:
+        """Until the journal also has the gaze up to now, unless the tracker is silent."""
+        self.flush()
+        gaze, wanted_s = self.link.gaze, local_clock() + AHEAD_S
+        while not (gaze and gaze[-1].t_s[-1] > wanted_s) and local_clock() < wanted_s + self.settings.patience_s:
             self.step()
 
     def connect(self, why: str | None) -> None:
@@ -103,6 +112,8 @@ class Station:
             if self._poll().name == "q":
                 raise Closed
         self._connected = True
+        if self.link.drift != NO_DRIFT:  # the greeting has undone it, but the tracker is as it was
+            self.link.send(local_clock(), self.link.drift)
 
     def close(self) -> None:
         if hasattr(self, "link"):
@@ -123,7 +134,7 @@ class Station:
         if len(sessions) > 1:
             return "Several engines are running. Start the viewer with --study, to say which it belongs to."
         if not sessions:
-            return "The engine is not running. The study lead starts it with: engine run graph.yaml"
+            return "No engine is running with a tracker or the mouse. The study lead starts one with: engine run GRAPH"
         [(self.study, header)] = sessions
         if not hasattr(self, "link") or self.link.header.session_id != header.session_id:
             self._lock = self._lock or viewer_lock(self.study)

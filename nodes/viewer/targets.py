@@ -1,10 +1,7 @@
 """Screens with targets to look at: Tobii's calibration, validation for any tracker, and the drift check."""
 
-import dataclasses
 import itertools
 import random
-from statistics import fmean
-from typing import NamedTuple
 
 import numpy as np
 from pylsl import local_clock
@@ -13,28 +10,17 @@ from engine import events
 from engine.errors import UserError
 from nodes.sources.tobii import Tobii
 from nodes.sources.tobii_client import ATTRIBUTION, Bridge
-from nodes.validation import Validation, measure
+from nodes.validation import Rows, Validation, mean, measure_target, seen_eyes
+from nodes.viewer.link import NO_DRIFT
 from nodes.viewer.scene import BAD, GOOD, WARN, Card, Scene
 from nodes.viewer.station import Station
 
 CALIBRATION = [(x, y) for x in (0.1, 0.5, 0.9) for y in (0.1, 0.5, 0.9)]  # 0-1 of the screen
 # Other places than those, where a calibration is at its best.
 VALIDATION = [*itertools.product((0.2, 0.8), (0.15, 0.5, 0.85)), (0.5, 0.15), (0.5, 0.4), (0.5, 0.85)]
-LATE_S = 0.3  # gaze may take this long to reach the journal
 MIN_DRIFT_DEG = 0.5  # less cannot be told from the error of one measurement
 MAX_DRIFT_DEG = 3.0  # more is no drift: the reader looked elsewhere, or the calibration is gone
-NO_DRIFT = events.Drift(0, 0)
-
-
-class Result(NamedTuple):
-    """Of one target: means over the eyes that were seen."""
-
-    target_px: complex
-    gaze_px: complex | None = None
-    offset_deg: float = np.nan
-    rms_s2s_deg: float = np.nan
-    sd_deg: float = np.nan
-    data_loss: float = 1.0
+UNSEEN = "Your eyes were not seen", "Check your position in front of the tracker."
 
 
 class _Cancelled(Exception):
@@ -72,20 +58,20 @@ def check_drift(station: Station) -> None:
     link = station.link
     while True:
         try:
-            [result] = _measure(station, [(0.5, 0.5)])
+            [eyes] = _measure(station, [(0.5, 0.5)])
         except _Cancelled:
             return
         keys = [("R", "Check again"), ("C", "Calibrate"), ("Esc", "Go on without a change")]
-        if result.gaze_px is None or result.data_loss > 0.5:
-            card = Card("Your eyes were not seen", "Check your position in front of the tracker.", keys, BAD)
+        if not (seen := [eye for eye in eyes if eye["data_loss"] <= 0.5]):
+            card = Card(*UNSEEN, keys, BAD)
         else:
-            error_px = result.gaze_px - result.target_px
-            left_px = result.gaze_px - complex(link.drift.x_px, link.drift.y_px)
-            left_deg = float(link.screen.angle_deg(*(np.array([p.real, p.imag]) for p in (left_px, result.target_px))))
+            target_px, error_px, error_deg = _point(seen, "target"), _point(seen, "offset"), mean(seen, "offset_deg")
+            left_px = target_px + error_px - complex(link.drift.x_px, link.drift.y_px)
+            left_deg = float(link.screen.angle_deg(*(np.array([p.real, p.imag]) for p in (left_px, target_px))))
             if left_deg < MIN_DRIFT_DEG:
                 return
             title = f"Gaze is off by {left_deg:.1f}°"
-            if result.offset_deg > MAX_DRIFT_DEG:
+            if error_deg > MAX_DRIFT_DEG:
                 card = Card(title, "That is too much to correct. If you looked at the dot, calibrate.", keys, BAD)
             else:
                 text = "A correction shifts gaze from now on. The raw gaze is kept."
@@ -93,7 +79,7 @@ def check_drift(station: Station) -> None:
         key = station.ask(card)
         if key == "enter":
             station.show(Scene(), events.Drift(round(error_px.real, 1), round(error_px.imag, 1)))
-            station.say(f"Drift of {result.offset_deg:.1f}° is corrected from now on.")
+            station.say(f"Drift of {error_deg:.1f}° is corrected from now on.")
         elif key == "c":
             calibrate(station)
         if key != "r":
@@ -132,56 +118,44 @@ def _approach(station: Station, place: tuple[float, float]) -> complex:
     return at_px
 
 
-def _measure(station: Station, places: list[tuple[float, float]]) -> list[Result]:
+def _measure(station: Station, places: list[tuple[float, float]]) -> list[Rows]:
+    """For each target, the rows that the validation node makes of it."""
     link, spans = station.link, []
-    for number, place in enumerate(random.sample(places, len(places)), 1):
-        at_px = _approach(station, place)
-        link.send(start_s := local_clock(), events.TargetOn(at_px.real, at_px.imag))
-        try:
+    try:
+        for number, place in enumerate(random.sample(places, len(places)), 1):
+            at_px = _approach(station, place)
+            link.send(start_s := local_clock(), events.TargetOn(at_px.real, at_px.imag))
             while local_clock() < start_s + station.settings.target_s:
                 if station.step().name == "esc":
                     raise _Cancelled
-        finally:
             link.send(end_s := local_clock(), events.TargetOff(number == len(places) or None))
-        spans.append((at_px, start_s, end_s))
-    station.flush()
-    station.rest(LATE_S)
-    chunks = [gaze for gaze in link.gaze if gaze.eyes_px.shape[1] == link.gaze[-1].eyes_px.shape[1]]
-    if not chunks:
-        return [Result(at_px) for at_px, _, _ in spans]
-    t_s, order = np.unique(np.concatenate([gaze.t_s for gaze in chunks]), return_index=True)
-    eyes_px, results = np.concatenate([gaze.eyes_px for gaze in chunks])[order], []
-    for at_px, start_s, end_s in spans:
-        shown = (start_s <= t_s) & (t_s < end_s)
-        eyes = [
-            measure(t_s[shown], gaze_px, (at_px.real, at_px.imag), (start_s, end_s), link.screen)
-            for gaze_px in eyes_px[shown].swapaxes(0, 1)
-        ]
-        if seen := [eye for eye in eyes if eye["rms_s2s_deg"] is not None]:
-            x_px, y_px, *rest = (
-                fmean(eye[key] or 0 for eye in seen) for key in ("offset_x_px", "offset_y_px", *Result._fields[2:])
-            )
-            results.append(Result(at_px, at_px + complex(x_px, y_px), *rest))
-        else:
-            results.append(Result(at_px))
-    return results
+            spans.append(((at_px.real, at_px.imag), (start_s, end_s)))
+    finally:
+        if len(spans) < len(places):  # or the next round's targets would be added to these
+            link.send(local_clock(), events.TargetOff(True))
+    station.catch_up()
+    return [measure_target(link.gaze, at_px, span_s, link.screen) for at_px, span_s in spans]
 
 
-def _report(station: Station, results: list[Result], can_calibrate: bool) -> str:
-    graph = station.link.header.graph
-    limits = next((node for node in map(graph.build, graph.using("validation")) if isinstance(node, Validation)), None)
-    keys = [("Enter", "Done"), ("V", "Check again"), *[("C", "Calibrate again")] * can_calibrate]
-    card = Card("Your eyes were not seen", "Check your position in front of the tracker.", keys, BAD)
-    if seen := [result for result in results if result.gaze_px is not None]:
-        offset, rms, sd = np.mean([result[2:5] for result in seen], axis=0)
-        loss, bound = fmean(result.data_loss for result in results), limits or Validation()
-        good = offset <= bound.max_offset_deg and loss <= bound.max_data_loss
+def _point(eyes: Rows, name: str) -> complex:
+    return complex(mean(eyes, f"{name}_x_px"), mean(eyes, f"{name}_y_px"))
+
+
+def _report(station: Station, targets: list[Rows], can_calibrate: bool) -> str:
+    graph, rows = station.link.header.graph, [row for eyes in targets for row in eyes]
+    node = next((node for node in map(graph.build, graph.using("validation")) if isinstance(node, Validation)), None)
+    (title, text), poor = UNSEEN, (node or Validation()).is_poor(rows)
+    if by_eye := seen_eyes(rows):
+        seen = [row for own in by_eye.values() for row in own]
+        offset, rms, sd, loss = (mean(seen, key) for key in ("offset_deg", "rms_s2s_deg", "sd_deg", "data_loss"))
+        each = "".join(f"{eye} eye {mean(own, 'offset_deg'):.2f}°, " for eye, own in by_eye.items() if eye != "single")
+        title = "Calibrate the tracker again" if poor else "Good enough to read"
         text = (
-            f"Accuracy {offset:.2f}° (worst dot {max(result.offset_deg for result in seen):.2f}°)\n"
+            f"Accuracy {offset:.2f}° ({each}worst dot {max(row['offset_deg'] or 0 for row in seen):.2f}°)\n"
             f"Precision {rms:.2f}° RMS, {sd:.2f}° SD. Data loss {loss:.0%}"
         )
-        card = Card("Good enough to read" if good else "Calibrate the tracker again", text, keys, GOOD if good else BAD)
-    if limits is None:
-        card = dataclasses.replace(card, text=f"{card.text}\nNot stored: the graph has no validation node.")
-    station.say(". ".join([*card.text.rstrip(".").splitlines(), f"{card.title}."]))
-    return station.ask(card, Scene(errors=[(result.target_px, result.gaze_px) for result in results]))
+    text += "\nNot stored: the graph has no validation node." * (node is None)
+    station.say(". ".join([*(line.rstrip(".") for line in text.splitlines()), f"{title}."]))
+    keys = [("Enter", "Done"), ("V", "Check again"), *[("C", "Calibrate again")] * can_calibrate]
+    errors = [(_point(eyes, "target"), _point(eyes, "offset")) for eyes in targets]
+    return station.ask(Card(title, text, keys, BAD if poor else GOOD), Scene(errors=errors))

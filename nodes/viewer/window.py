@@ -13,6 +13,7 @@ from PySide6.QtCore import QEvent, QEventLoop, QPoint, QPointF, Qt, QTimer
 from PySide6.QtGui import (
     QCloseEvent,
     QCursor,
+    QEnterEvent,
     QKeyEvent,
     QMouseEvent,
     QPainter,
@@ -150,6 +151,9 @@ class Window(QWidget):
             self._wheel -= 120 * steps
             zooms = event.modifiers() & Modifier.ControlModifier
             self._gesture("wheel zoom" if zooms else "wheel", steps, self._point(event.position()))
+
+    def enterEvent(self, event: QEnterEvent) -> None:
+        self._point(event.position())
 
     def leaveEvent(self, event: QEvent) -> None:
         self.pointer_px = (math.nan, math.nan)

@@ -14,7 +14,6 @@ import msgspec
 
 from engine.corrections import counted_readings
 from engine.errors import UserError
-from engine.images.folder import _format
 from engine.images.image import discreetly
 from engine.study import PSEUDONYMS, write_whole
 
@@ -72,13 +71,13 @@ def in_order(paths: dict[str, str], reader: str | None, seed: int) -> list[str]:
 
 def read_before(study: Path, session_id: str, origin: str, repeat_flagged: bool) -> set[tuple[str | None, str]]:
     """Reader and image of the whole readings from other sessions. A trial with the mouse spares no real one."""
-    rows = counted_readings(study, ["session_id", "origin", "reader_id", "image_id", "flags"]).to_pylist()
+    columns = ["session_id", "origin", "reader_id", "image_id", "flags", "time_spent_s"]
     return {
         (row["reader_id"], row["image_id"])
-        for row in rows
+        for row in counted_readings(study, columns).to_pylist()
         if row["session_id"] != session_id
         and row["origin"] == origin
-        and not (row["flags"] if repeat_flagged else "interrupted" in row["flags"])
+        and not (row["flags"] or row.get("time_spent_s") == 0 if repeat_flagged else "interrupted" in row["flags"])
     }
 
 
@@ -114,23 +113,26 @@ def _scan(top: Path, is_known: Callable[[Path], bool], notes: Counter[str]) -> I
                 yield path, None
             else:
                 dicoms[path] = header
+        series = [header["SeriesInstanceUID"] for header in dicoms.values() if header["ImagePositionPatient"]]
         if not has_known and _is_stack(list(dicoms.values()), folder == top):
             dicoms = {folder: next(iter(dicoms.values()))}
-        elif len(series := [h["SeriesInstanceUID"] for h in dicoms.values() if h["ImagePositionPatient"]]) > len(
-            set(series)
-        ):
+        elif len(series) > len(set(series)):
             notes["Folders whose slices are shown one by one, because a stack needs a folder of its own"] += 1
         yield from ((path, header["PatientID"]) for path, header in dicoms.items())
 
 
 def _header(path: Path) -> dict[str, str] | None:
     """Empty for a PNG or JPEG, and None for what is no image."""
-    import pydicom
+    import PIL.Image
+    import pydicom.misc
 
     try:
         with discreetly(""):
-            if (kind := _format(path) if path.is_file() else None) != "dicom":
-                return {} if kind else None
+            if not path.is_file():
+                return None
+            if not pydicom.misc.is_dicom(path):
+                with PIL.Image.open(path, formats=("PNG", "JPEG")):
+                    return {}
             header: Any = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=list(_TAGS))
             return {tag: str(header.get(tag) or "") for tag in _TAGS} if "Rows" in header else None
     except UserError:
@@ -138,10 +140,8 @@ def _header(path: Path) -> dict[str, str] | None:
 
 
 def _is_stack(headers: list[dict[str, str]], is_top: bool) -> bool:
-    if (
-        len(headers) < 2
-        or len({(h["SeriesInstanceUID"], h["Rows"], h["Columns"], h["PatientID"]) for h in headers}) > 1
-    ):
+    sorts = {(h["SeriesInstanceUID"], h["Rows"], h["Columns"], h["PatientID"]) for h in headers}
+    if len(headers) < 2 or len(sorts) > 1:
         return False
     if any(h["Modality"] in PROJECTIONS or h["NumberOfFrames"] not in ("", "1") for h in headers):
         return False

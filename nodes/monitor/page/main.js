@@ -34,7 +34,7 @@ function showTitle(phase, shown) {
 function live(scene) {
   showTitle(PHASES[scene.phase], scene);
   const layers = { size: scene.size_px, fixations: scene.fixations, gaze: state.ended ? [] : scene.gaze, target: scene.target };
-  if (!scene.image_id) return { ...layers, problem: scene.target ? "" : "No image is on the reader's screen." };
+  if (!scene.image_id) return { ...layers, problem: scene.phase === "waiting" && "No image is on the reader's screen." };
   // One image is on its way at a time, or scrolling through a stack would queue every slice.
   if (liveImage?.holder.value || liveImage?.holder.problem) backdrop = liveImage;
   if (!liveImage || backdrop === liveImage) liveImage = { id: scene.image_id, holder: images(scene.image_id, scene.slice) };

@@ -12,14 +12,14 @@ from sklearn.metrics import cohen_kappa_score
 from engine import study as layout
 from engine.errors import UserError
 from engine.importing import Importer
-from engine.messages import Event
+from engine.messages import Event, Gaze
 from engine.report import agreement, write_report
 from engine.report.progress import Progress
 from engine.report.readings import Readings
-from nodes.viewer.worklist import enrol
-from tests.browser import page  # noqa: F401
+from nodes.viewer.worklist import enrol, read_before
+from tests.browser import browser, page  # noqa: F401
 from tests.engine.report.sessions import add_session, read
-from tests.helpers import engine
+from tests.helpers import engine, image_on, stare
 
 MARKUP = '<img src=x onerror="document.title=1">{{7*7}}$\\frac$'
 
@@ -96,6 +96,30 @@ def test_a_stack_is_one_reading(tmp_path):
     assert (len(readings.rows), [row["n"] for row in Progress(tmp_path, readings, 9).readers]) == (4, [1, 1])
     found = agreement.between_readers(readings.clean, "reader_label", ["image_id"], 9)
     assert (found["n"], found["n_split"]) == (1, 0)
+
+
+def test_accuracy_is_that_of_the_calibration_in_force(tmp_path):
+    def validation(start_s, off_px):
+        t, x, y = stare([(960 + off_px, 540, 1)], 100, start_s)
+        yield Event.of(start_s, "target_on", x_px=960, y_px=540)
+        yield Gaze(t, np.column_stack((x, y))[:, None])
+        yield Event.of(t[-1], "target_off", last=True)
+
+    add_session(tmp_path, [*validation(-9, 300), *validation(-6, 41), *read("ann", ("a", 1))])  # calibrated again
+    add_session(tmp_path, [*validation(0, 300), *validation(3, 21)])  # as `engine calibrate` leaves it
+    add_session(tmp_path, read("bob", ("a", 1)))
+    add_session(tmp_path, read("eve", ("a", 1)))
+    ann, bob, eve = (row["offset_deg"] for row in Progress(tmp_path, Readings(tmp_path), 9).readers)
+    assert (round(ann, 1), round(bob, 1), eve) == (1.0, 0.5, None)
+
+
+def test_the_viewer_can_show_again_what_is_listed_to_repeat(tmp_path):
+    t, x, y = stare([(100, 500, 1)], 100, 10)  # beside the image
+    beside = image_on(10, "beside", reader_id="ann"), Gaze(t, np.column_stack((x, y))[:, None])
+    add_session(tmp_path, [*read("ann", ("good", 1), ("lost", "lost")), *beside, Event.of(t[-1], "image_off", label=0)])
+    listed = {(row["reader_id"], row["image_id"]) for row in Progress(tmp_path, Readings(tmp_path), 9).repeat}
+    usual, repeating = (read_before(tmp_path, "", "tracker", repeat_flagged) for repeat_flagged in (False, True))
+    assert listed == usual - repeating == {("ann", "lost"), ("ann", "beside")}
 
 
 @pytest.mark.parametrize("content", ["nothing", "no usable reading", "a fixation table"])

@@ -1,11 +1,7 @@
 """The page in a real browser, on `engine run`."""
 
-import contextlib
 import os
-import threading
-import time
 
-import numpy as np
 import PIL.Image
 import psutil
 import pylsl
@@ -13,11 +9,13 @@ import pytest
 from playwright.sync_api import expect
 
 from engine.messages import Event
-from tests.browser import page  # noqa: F401
-from tests.helpers import Running, Tracker, image_on, write_graph
+from tests.browser import browser, page  # noqa: F401
+from tests.helpers import Running, Tracker, image_on
+from tests.nodes.viewer.rig import Eye, Recorded, small_graph
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
 MARKUP = "<b>x<b>"
+LABELS = "features", "quality", "label"
 # The colour of the stage at a point of a square image.
 COLOUR = """([x, y]) => {
   const stage = document.getElementById("stage"), side = Math.min(stage.width, stage.height);
@@ -26,29 +24,13 @@ COLOUR = """([x, y]) => {
 }"""
 
 
-class Reader(Tracker):
-    """Looks at `at` in real time."""
-
+class Reader(Eye):
     def __init__(self):
-        super().__init__()
-        self.at, self._done = (650, 290), threading.Event()
-        self._thread = threading.Thread(target=self._look)
-        self._thread.start()
-
-    def _look(self):
-        next_s = pylsl.local_clock()
-        while not self._done.wait(0.02):
-            t_s = np.arange(next_s, pylsl.local_clock(), 0.01)
-            self.look(t_s, *np.tile(self.at, (len(t_s), 1)).T)
-            next_s += 0.01 * len(t_s)
+        super().__init__(sends_events=True)
 
     def tell(self, event, **keys):
         now_s = pylsl.local_clock()
         self.send(image_on(now_s, **keys) if event == "image_on" else Event.of(now_s, event, **keys))
-
-    def close(self):
-        self._done.set()
-        self._thread.join()
 
 
 def wait_for_colour(page, point, condition):  # noqa: F811
@@ -57,8 +39,11 @@ def wait_for_colour(page, point, condition):  # noqa: F811
 
 def test_a_session_from_blind_to_its_end(tmp_path, page):  # noqa: F811
     PIL.Image.new("L", (1000, 1000), 100).save(tmp_path / f"{MARKUP}.png")
-    with contextlib.closing(Reader()) as reader:
-        graph = write_graph(tmp_path, source=reader.source | {"max_late_s": 1}, label={"min_readings": 1})
+    with Reader() as reader:
+        reader.rest((650, 290))
+        graph = small_graph(
+            tmp_path, also=(*LABELS, "mask", "monitor"), source=reader.source, label={"min_readings": 1}
+        )
         with Running(graph, "--images", tmp_path) as run:
             address = run.wait_for("Monitor:").split()[-1]
             run.wait_for("ready")
@@ -70,14 +55,12 @@ def test_a_session_from_blind_to_its_end(tmp_path, page):  # noqa: F811
             expect(page.locator("#title")).to_have_text(f"{MARKUP}read by {MARKUP}")
             wait_for_colour(page, (0.9, 0.1), "r === 100 && b === 100")  # the image
             wait_for_colour(page, (0.26, 0.26), "b > r + 20")  # live gaze
-            time.sleep(1)
-            reader.at = 700, 290
-            time.sleep(0.3)
-            reader.at = 1150, 790
+            for at_px, seconds in ((650, 290), 1), ((700, 290), 0.3), ((1150, 790), 0):
+                reader.rest(at_px, seconds)
             wait_for_colour(page, (0.23, 0.28), "r > b + 20")  # dwell
             reader.tell("image_off", label=1)
             reader.tell("image_on", image_id=MARKUP, reader_id=MARKUP)
-            time.sleep(0.5)
+            reader.rest((1150, 790), 0.5)
             reader.tell("image_off", label=1)
             expect(page.locator("#list .pill")).to_have_text(["hidden", "hidden"])
             expect(page.locator("#nodes tr", has_text="label")).to_contain_text(".")
@@ -102,10 +85,10 @@ def test_a_session_from_blind_to_its_end(tmp_path, page):  # noqa: F811
 
             reader.tell("target_on", x_px=1000, y_px=790)
             expect(page.locator("#phase")).to_have_text("Validation")
-            time.sleep(0.3)
+            reader.rest((1150, 790), 0.3)
             reader.tell("target_off")
             expect(page.locator("#alarms")).to_contain_text("Drift: gaze was 3.")
-            reader.close()
+            reader.rest(None)
             expect(page.locator("#alarms")).to_contain_text("Tracker lost")
             assert run.stop() == 0
     expect(page.locator("#link")).not_to_have_text("Recording")
@@ -115,7 +98,7 @@ def test_a_session_from_blind_to_its_end(tmp_path, page):  # noqa: F811
 
 
 def test_revealing_on_the_terminal_and_losing_the_monitor(tmp_path, page):  # noqa: F811
-    with contextlib.closing(Reader()) as reader, Running(write_graph(tmp_path, source=reader.source)) as run:
+    with Reader() as reader, Running(small_graph(tmp_path, also=(*LABELS, "monitor"), source=reader.source)) as run:
         address = run.wait_for("Monitor:").split()[-1]
         run.wait_for("ready")
         page.goto(address)
@@ -136,7 +119,9 @@ def test_revealing_on_the_terminal_and_losing_the_monitor(tmp_path, page):  # no
 
 def test_a_simulated_session_is_marked_and_can_be_replayed_after_its_end(tmp_path, page):  # noqa: F811
     grey = (0.02, 0.02), "r === b"  # without an image, the stage is bluish
-    with Running(write_graph(tmp_path, "simulated", source={"readings": 5000, "speed": 4})) as run:
+    with Running(
+        small_graph(tmp_path, "simulated", (*LABELS, "monitor"), source={"readings": 5000, "speed": 4})
+    ) as run:
         page.goto(run.wait_for("Monitor:").split()[-1])
         expect(page.locator("#origin")).to_have_text("SIMULATED DATA")
         page.locator("#list button").last.click()
@@ -154,8 +139,9 @@ def test_a_simulated_session_is_marked_and_can_be_replayed_after_its_end(tmp_pat
 
 def test_a_session_can_start_revealed(tmp_path):
     tracker = Tracker()
-    with Running(write_graph(tmp_path, source=tracker.source), "--reveal") as run:
+    with Running(small_graph(tmp_path, also=LABELS, source=tracker.source), "--reveal") as run:
         run.wait_for("ready")
         tracker.send(image_on(pylsl.local_clock()))
+        Recorded(tmp_path / "study").next("image_on")
         assert run.stop() == 0
     assert ("0 abnormal" in run.output, "hidden" in run.output) == (True, False)

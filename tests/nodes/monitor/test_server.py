@@ -144,6 +144,15 @@ def test_live_gaze_lands_where_the_engine_puts_it(to_image, x_px, y_px):
     assert point == pytest.approx(expected[:2], abs=1e-4)
 
 
+def test_a_validation_lasts_from_its_first_target_to_its_last():
+    scene, phases = Scene(SCREEN), []
+    for last in False, True:
+        scene.add(Event.of(0, "target_on", x_px=1, y_px=1))
+        scene.add(Event.of(1, "target_off", last=last))
+        phases.append(scene.snapshot()["phase"])
+    assert phases == ["validation", "waiting"]
+
+
 def test_the_scene_holds_only_this_looks_fixations_on_this_slice():
     scene, rows = Scene(SCREEN), np.ones(1, FIXATION)  # it ends at 1 s
     scene.add(image_on(0, slice=3))

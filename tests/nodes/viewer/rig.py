@@ -13,11 +13,13 @@ from importlib.util import find_spec
 import numpy as np
 import pylsl
 import pytest
+import yaml
 
 from engine import journal, study
 from engine.messages import Event
-from tests.helpers import ENGINE, Tracker, engine
+from tests.helpers import ENGINE, Tracker, engine, save_graph, write_graph
 
+LATE_S = 1  # by which a busy machine may delay a stream
 needs_display = pytest.mark.skipif(
     not (find_spec("PySide6") and all(map(shutil.which, ("Xvfb", "xdotool", "xrandr")))),
     reason="needs the viewer extra, Xvfb, xdotool and xrandr",
@@ -28,8 +30,21 @@ def until(condition, what=lambda: ""):
     deadline_s = time.monotonic() + 120
     while not (result := condition()):
         assert time.monotonic() < deadline_s, what()
-        time.sleep(0.03)
+        time.sleep(0.08)
     return result
+
+
+def small_graph(folder, template="lsl", also=(), **changes):
+    """Only what a test looks at, and in few processes, since each takes a second to start."""
+    graph = yaml.safe_load(write_graph(folder, template, **changes).read_text())
+    kept = "source", "journal", "validation", "samples", "fixations", "readings", "dwell", "store", "viewer", *also
+    nodes = graph["nodes"] = {name: keys or {} for name, keys in graph["nodes"].items() if name in kept}
+    for name, keys in nodes.items():
+        keys["process"] = name if name in ("monitor", "viewer") else "main"
+        if "inputs" in keys:
+            keys["inputs"] = [parent for parent in keys["inputs"] if parent in nodes]
+    nodes["store"]["inputs"] += ["dwell"] * ("label" not in nodes)
+    return save_graph(folder, graph)
 
 
 class Desktop(contextlib.ExitStack):
@@ -58,9 +73,9 @@ class Desktop(contextlib.ExitStack):
     def title(self):
         return self.call("xdotool", "getwindowfocus", "getwindowname").strip()
 
-    def expect(self, title):
-        """The window is named after its card or prompt."""
-        until(lambda: title in self.title(), lambda: f"{self.title()!r} instead of {title!r}")
+    def expect(self, *titles):
+        """The window is named after its card or prompt. Returns the first of these that it shows."""
+        return until(lambda: next(filter(self.title().__contains__, titles), None), lambda: (self.title(), titles))
 
     def grab(self):
         """The screen in RGB, from the server's own frame buffer."""
@@ -86,12 +101,15 @@ class Recorded:
     """The viewer's events in a study's journals."""
 
     def __init__(self, folder):
-        self.folder, self._seen = folder, 0
+        self.folder, self._seen, self._positions, self._events = folder, 0, {}, []
 
     def all(self):
-        paths = sorted(study.journals(self.folder), key=lambda path: journal.header(path).created)
-        messages = (message for path in paths for message in self._whole(path))
-        return [json.loads(m.text) | {"t_s": m.t_s} for m in messages if isinstance(m, Event)]
+        for path in sorted(study.journals(self.folder), key=lambda path: journal.header(path).created):
+            for message, position in journal.follow(path, self._positions.get(path, 0)):
+                self._positions[path] = position
+                if isinstance(message, Event):
+                    self._events.append(json.loads(message.text) | {"t_s": message.t_s})
+        return self._events
 
     def next(self, kind):
         def find():
@@ -102,28 +120,30 @@ class Recorded:
 
         return until(find, lambda: f"no {kind} in {self.all()[self._seen :]}")
 
-    @staticmethod
-    def _whole(path):
-        with contextlib.suppress(journal.UserError):  # caught in the middle of a write
-            yield from journal.read(path)[1]
-
 
 class Eye(Tracker):
-    """Sends `at_px` at 100 Hz, or nothing while that is None."""
+    """Sends gaze at 100 Hz. However busy the machine is, each sample has the position of its own time."""
 
-    def __init__(self):
+    def __init__(self, sends_events=False):
         super().__init__()
-        del self.events  # the viewer takes that name
-        self.at_px, self._stop = (960.0, 540.0), threading.Event()
-        self._thread = threading.Thread(target=self._send)
+        if not sends_events:
+            del self.events  # the viewer takes that name
+        self.source["max_late_s"] = LATE_S
+        self._looks, self._next_s = [(-np.inf, (960, 540))], pylsl.local_clock()
+        self._stop, self._thread = threading.Event(), threading.Thread(target=self._send)
+
+    def rest(self, at_px, seconds=0.0):
+        """Look there from now on, or send nothing if it is None. Returns the middle of those seconds, once sent."""
+        self._looks.append((start_s := pylsl.local_clock(), at_px))
+        until(lambda: self._next_s > start_s + seconds)
+        return start_s + seconds / 2
 
     def _send(self):
-        next_s = pylsl.local_clock()
-        while not self._stop.wait(0.01):
-            while next_s < pylsl.local_clock():
-                if at_px := self.at_px:
-                    self.gaze.push_sample(list(at_px), next_s)
-                next_s += 0.01
+        while not self._stop.wait(0.02):
+            while self._next_s < pylsl.local_clock():
+                if at_px := next(at_px for from_s, at_px in reversed(self._looks) if from_s <= self._next_s):
+                    self.gaze.push_sample(list(at_px), self._next_s)
+                self._next_s += 0.01
 
     def __enter__(self):
         self._thread.start()

@@ -14,7 +14,6 @@ import cv2
 import numpy as np
 import psutil
 import pyarrow.parquet as pq
-import pylsl
 import pytest
 import yaml
 from PIL import Image
@@ -25,22 +24,13 @@ from engine.corrections import counted_readings
 from nodes.viewer.link import running_studies
 from tests import dicoms
 from tests.dicoms import NAME
-from tests.helpers import Running, engine, save_graph, write_graph
+from tests.helpers import Running, engine, save_graph
 from tests.nodes.sources.fake_tobii.control import tobii  # noqa: F401
-from tests.nodes.viewer.rig import Desktop, Eye, Recorded, needs_display, until
+from tests.nodes.viewer.rig import LATE_S, Desktop, Eye, Recorded, needs_display, small_graph, until
 
 pytestmark = needs_display
 PATIENT = "--patience-s", 20  # a busy machine must not look like a lost tracker
 SIZE, SPOT = (1500, 1200), (60, 1150)  # a spot in a corner, where a wrong scale shows most
-
-
-def small_graph(folder, template="lsl", **changes):
-    """Without what these tests do not look at, since each process takes a second to start."""
-    graph = yaml.safe_load(write_graph(folder, template, **changes).read_text())
-    kept = "source", "journal", "validation", "samples", "fixations", "readings", "dwell", "store", "viewer"
-    graph["nodes"] = {name: keys or {} for name, keys in graph["nodes"].items() if name in kept}
-    graph["nodes"]["store"] = {"inputs": ["dwell", "validation"]}
-    return save_graph(folder, graph)
 
 
 def spotted(path):
@@ -51,10 +41,10 @@ def spotted(path):
     dicoms.save(path, dicoms.dicom(pixels, "MONOCHROME1", **keys))
 
 
-def white_at(screenshot):
+def white_at(frame):
     """The centre of what is white, in pixels from the corner."""
-    y, x = np.nonzero(screenshot[:1030, :, 1] > 235)
-    return (x.mean() + 0.5, y.mean() + 0.5) if len(x) else None
+    found = cv2.moments(cv2.compare(cv2.extractChannel(frame[:1030], 1), 235, cv2.CMP_GT), True)
+    return (found["m10"] / found["m00"] + 0.5, found["m01"] / found["m00"] + 0.5) if found["m00"] else None
 
 
 def answer(desktop, key, after_s=0.3):
@@ -91,7 +81,7 @@ def test_from_a_dicom_folder_to_rows_with_the_mouse_and_no_name_in_any_output(tm
     (images / f"{NAME} cut.dcm").write_bytes((images / f"{NAME}.dcm").read_bytes()[:-5000])
     engine("init", tmp_path, "--source", "mouse", "--images", images)
     graph = yaml.safe_load((tmp_path / "graph.yaml").read_text())
-    graph["nodes"]["source"]["events"] = uuid.uuid4().hex
+    graph["nodes"]["source"] |= {"events": uuid.uuid4().hex, "max_late_s": LATE_S}
     graph["nodes"]["viewer"] |= {"patience_s": 20, "seed": 54}  # damaged, DICOM, series, PNG
 
     recorded, texts = Recorded(study), {}
@@ -117,9 +107,14 @@ def test_from_a_dicom_folder_to_rows_with_the_mouse_and_no_name_in_any_output(tm
         desktop.expect("Remove your traces")
         desktop.press("a")
         assert recorded.next("image_on")["image_id"] == stack["image_id"]
-        desktop.do("mousemove", 900, 500, "sleep", 0.3, "click", 5, "sleep", 0.3, "key", "a")
+        recorded.next("view")
+        desktop.do("mousemove", 900, 500, "sleep", 0.3, "click", 5)
+        assert recorded.next("view")["slice"] == 1
+        answer(desktop, "a")
         desktop.expect("First mark")
-        desktop.press("m", "a")
+        desktop.press("m", "n")
+        desktop.expect("mark (M) on slice 2")
+        desktop.press("a")
         recorded.next("image_on")
         before = desktop.grab()[:1030]
         desktop.drag(1, (900, 500), (900, 700))
@@ -192,14 +187,11 @@ def test_gaze_lands_on_the_pixel_that_is_seen_at_every_scale_and_on_a_second_mon
         desktop.call("xrandr", "--setmonitor", "tracked", "1920/528x1080/297+1280+200", "none")
 
         def look(before):
-            def spot():
-                return white_at(desktop.frame[200:, 1280:].copy())
-
-            until(lambda: spot() not in (None, before))
-            eye.at_px = at_px = spot()
-            time.sleep(0.25)
-            looks.append(pylsl.local_clock() - 0.12)
-            eye.at_px = (1800, 100)
+            recorded.next("view")
+            until(lambda: white_at(desktop.frame[200:, 1280:]) not in (None, before))
+            desktop.title()  # once the display has answered, it has drawn the whole frame
+            looks.append(eye.rest(at_px := white_at(desktop.frame[200:, 1280:]), 0.25))
+            eye.rest((1800, 100))
             return at_px
 
         for number, ratio in enumerate(ratios):
@@ -235,44 +227,55 @@ def test_no_image_is_shown_unrecorded_and_an_interrupted_one_is_read_again(tmp_p
     study = tmp_path / "study"
     recorded = Recorded(study)
 
+    # This viewer has the default patience, so a busy machine may break its connection at any time. Then try again.
+    broken = "Recording again", "The tracker has stopped"
+
     def begin():
-        def shown():
-            desktop.press("Return")  # again if a busy machine has broken the connection meanwhile
-            return white_at(desktop.frame.copy())
+        eye.rest((700, 500))
+        until(lambda: desktop.press("Return") or white_at(desktop.frame))
 
-        until(shown)
+    def read(key, label):
+        def answered():
+            return any(event.get("label") == label for event in recorded.all())
 
-    def hidden(title):
-        desktop.expect(title)
-        return white_at(desktop.frame.copy()) is None
+        while not answered():
+            begin()
+            answer(desktop, key)
+            until(lambda: answered() or desktop.title() in broken)
+
+    def hidden(*titles):
+        return desktop.expect(*titles, broken[0]) in titles and white_at(desktop.frame) is None
+
+    def loses_the_tracker():
+        begin()
+        eye.rest(None)
+        return hidden("does not see your eyes") and hidden("The tracker has stopped")
 
     with Desktop() as desktop, Eye() as eye:
         graph = small_graph(tmp_path, source=eye.source)
         viewer = desktop.start("view", tmp_path / "images", "--study", study, "--reader", "R1")
         assert hidden("Waiting for the engine")
         with Running(graph) as run:
-            begin()
+            read("a", 1)
             assert "Another viewer" in desktop.fail("view", "--study", study)
-            answer(desktop, "a")
-            recorded.next("image_off")
-            eye.at_px = None
-            assert hidden("does not see your eyes") and hidden("The tracker has stopped")
-            eye.at_px = (700, 500)
+            until(loses_the_tracker)
             begin()
             for process in [*psutil.Process(run.process.pid).children(), run.process]:
                 process.kill()
-            assert hidden("The engine has stopped")
+            desktop.expect("The engine has stopped", "The engine does not hear")
+            assert white_at(desktop.frame) is None
             desktop.press("a")
         with Running(graph) as run:
-            begin()
-            answer(desktop, "n")
+            read("n", 0)
             desktop.expect("No images are left")
             desktop.press("q")
             assert viewer.wait(60) == 0 and run.stop() == 0
-    first, *interrupted, last = read_table(study).to_pylist()
+    rows = read_table(study).to_pylist()
+    first, last = (row for row in rows if row["reader_label"] is not None)
     assert (first["reader_label"], last["reader_label"]) == (1, 0) and first["image_id"] != last["image_id"]
-    assert len(interrupted) >= 2 and {row["image_id"] for row in interrupted} == {last["image_id"]}
-    assert all("interrupted" in row["flags"] and row["reader_label"] is None for row in interrupted)
+    interrupted = [row for row in rows if row["reader_label"] is None]
+    assert all("interrupted" in row["flags"] for row in interrupted)
+    assert [row["image_id"] for row in interrupted].count(last["image_id"]) >= 2
 
 
 def test_drift_is_measured_at_the_dot_that_is_seen_corrected_and_undone(tmp_path):
@@ -280,23 +283,31 @@ def test_drift_is_measured_at_the_dot_that_is_seen_corrected_and_undone(tmp_path
     study = tmp_path / "study"
     recorded = Recorded(study)
     with Desktop() as desktop, Eye() as eye:
-        viewer = {"process": "viewer", "reader": "R1", "patience_s": 20, "target_s": 0.4}
+        viewer = {"process": "viewer", "reader": "R1", "patience_s": 20, "target_s": 0.7}
         graph, env = small_graph(tmp_path, source=eye.source, viewer=viewer), desktop.env | {"QT_SCALE_FACTOR": "1.5"}
         with Running(graph, "--images", tmp_path / "images", env=env) as run:
-            eye.at_px = (1020, 540)
+            eye.rest((1020, 540))
             desktop.expect("Ready to read")
-            for keys in ("Return", "u"), ("Return", "Return"):
+            for then in "u", "Return":
                 desktop.press("d")
-                assert until(lambda: white_at(desktop.frame.copy())) == pytest.approx((960, 540), abs=0.6)
+                until(lambda: white_at(desktop.frame) == pytest.approx((960, 540), abs=0.6))
                 desktop.expect("Gaze is off by 1.5°")
-                desktop.press(*keys)
+                desktop.press("Return")
+                if then == "u":  # the correction outlasts a break
+                    desktop.expect("Ready to read")
+                    window = desktop.call("xdotool", "getwindowfocus").strip()
+                    desktop.do("windowunmap", window)
+                    run.wait_for("The window has left its monitor")
+                    desktop.do("windowmap", "--sync", window, "windowfocus", window)
+                    desktop.expect("Recording again")
+                desktop.press(then)
             recorded.next("image_on")
-            time.sleep(0.4)
+            eye.rest((1020, 540), 0.3)
             desktop.press("p", "u")
             recorded.next("resume")
-            time.sleep(0.3)
+            eye.rest((1020, 540), 0.3)
             assert run.stop() == 0, run.output  # which closes the viewer too
-    assert [event["x_px"] for event in recorded.all() if event["event"] == "drift"] == [60, 0, 60, 0]
+    assert [event["x_px"] for event in recorded.all() if event["event"] == "drift"] == [60, 60, 0, 60, 0]
     assert read_table(study, "validations", ["validation", "offset_x_px"]).to_pydict() == {
         "validation": [1, 2],
         "offset_x_px": [60, 60],
@@ -325,7 +336,9 @@ def test_calibrate_drives_a_simulated_tobii_and_stores_the_validation(tmp_path, 
 
 def test_a_monitor_of_another_size_is_refused(tmp_path):
     spotted(tmp_path / "images" / "a.dcm")
-    graph = small_graph(tmp_path, source={"gaze": uuid.uuid4().hex}, viewer={"process": "viewer"})
+    graph = small_graph(
+        tmp_path, source={"gaze": uuid.uuid4().hex, "events": uuid.uuid4().hex}, viewer={"process": "viewer"}
+    )
     with Desktop(1280, 1024) as desktop:
         assert "monitors are: 1 (1280x1024)" in desktop.fail("run", graph, "--images", tmp_path / "images")
 
@@ -337,7 +350,7 @@ def test_the_example_of_a_viewer_of_ones_own(tmp_path):
         Running(small_graph(tmp_path, source=eye.source)) as run,
         subprocess.Popen([sys.executable, example, eye.source["events"]], stdin=subprocess.PIPE) as viewer,
     ):
-        eye.at_px = (1060, 540)
+        eye.rest((1060, 540))
         run.wait_for("ready")
         viewer.communicate(b"\n")
         assert run.stop() == 0
