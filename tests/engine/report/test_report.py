@@ -58,15 +58,15 @@ def test_the_report_in_a_browser(study, tmp_path, page):  # noqa: F811
     assert str(study.parent) not in out.read_text()
 
 
-def test_pixels_only_when_asked_and_only_of_the_right_size(tmp_path):
+def test_pixels_only_when_asked_and_only_of_the_right_shape(tmp_path):
     study, images, out = tmp_path / "study", tmp_path / "images", tmp_path / "report.html"
-    add_session(study, read(None, ("a", 1), ("small", 0), ("missing", 0)), "mouse")
+    add_session(study, read(None, ("a", 1), ("narrow", 0), ("missing", 0)), "mouse")
     shutil.rmtree(study / "journals")
     with pytest.raises(UserError, match="Add --images"):
         write_report(study, out, pixels=True)
     images.mkdir()
-    for name, side in ("a", 1000), ("small", 500):
-        PIL.Image.new("L", (side, side)).save(images / f"{name}.png")
+    for name, width in ("a", 1000), ("narrow", 500):
+        PIL.Image.new("L", (width, 1000)).save(images / f"{name}.png")
     write_report(study, out, True, images)
     text = out.read_text()
     assert (text.count("data:image/jpeg"), text.count("Its image is missing")) == (1, 2)
