@@ -114,7 +114,7 @@ class Lsl(Source):
         if not len(stamps_s) and self._events.has_just_ended():
             self._event_s = max(pylsl.local_clock(), self._event_s, self._gaze_s)
             emit(Event.of(self._event_s, "viewer_off"))
-            self._run.announce("The viewer's event stream has closed. Recording goes on, in case it returns.")
+            self._run.announce("The viewer's event stream has closed.")
         for value, stamp_s in zip(values, stamps_s, strict=True):
             now_s = pylsl.local_clock()
             with self._clocks_lock:
