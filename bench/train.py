@@ -56,7 +56,7 @@ def classifier_cases(data, work, name, recipe):
     )
     few = {each: label for label in (0, 1) for each in [each for each in ids if labels[each] == label][:FEW]}
     if not (work / "labels.json").exists():
-        fit_study(plain, few, work / "labels.json", gaze_ws=True)
+        fit_study(plain, few, work / "labels.json", gaze_ws=name == "kvasir")  # the default looks for a lesion
     sources.study = studies.process(work / "weak", table, None, work / "labels.json", dwell={"preset": "mets"})
     cases = load(sources, "classifier", recipe)
     return cases, np.array([image_id in few for image_id, _ in cases.keys])

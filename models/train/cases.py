@@ -29,6 +29,7 @@ from nodes.dwell import PRESETS, dwell_grid
 from nodes.features import features
 from nodes.labels.baseline import kind_of
 from nodes.labels.combine import NEEDED, combine_readers
+from nodes.labels.model import logit, sigmoid
 from nodes.predict import prepare, shrink
 
 GRID = 30  # cells a side of a case's "dwell"
@@ -204,8 +205,13 @@ def _gaze(study: Path, own: dict[Key, list[Reading]], recipe: Recipe) -> dict[Ke
         grids = [grid / grid.sum() for look in looks if (grid := dwell_grid(look, GRID)).any()]
         found = [features(look, dwell_grid(look, mets.grid), mets) for look in looks]
         weak = next(iter(combine_readers(rows)), {"p_abnormal": None, "weak_label": None})
+        target = weak["weak_label"]
+        if recipe.soft_labels and target is not None:
+            # A label model's threshold may lie far from 0.5, and then p_abnormal alone contradicts its label.
+            threshold = fmean(logit(row["label_threshold"]) for row in rows if row["weak_label"] is not None)
+            target = sigmoid(logit(weak["p_abnormal"]) - threshold)
         values = {
-            "weak": weak["p_abnormal" if recipe.soft_labels else "weak_label"],
+            "weak": target,
             "weak_label": weak["weak_label"],
             "time": fmean(each["n_fixations"] for each in found) if grids else None,
             "diffusivity": fmean(each["diffusivity"] or 0 for each in found) if grids else None,

@@ -200,7 +200,8 @@ class Segmenter(Network):
     def forward(self, batch: Batch) -> Tensor:
         logits = self.net(batch).float()
         mask = functional.adaptive_avg_pool2d(batch["mask"], logits.shape[2:])
-        entropy = functional.binary_cross_entropy_with_logits(logits, mask)
+        # Dice forgives a wrong gaze mask more than cross-entropy does, but teaches little where the mask is empty.
+        entropy = (functional.softplus(logits) * (mask.amax((2, 3), keepdim=True) == 0)).mean()
         return 1 - _dice(logits.sigmoid(), mask).mean() + self.cross_entropy * entropy
 
     def probability(self, batch: Batch) -> Tensor:

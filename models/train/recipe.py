@@ -36,7 +36,7 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     soft_labels: bool = True  # Gaze-WS learns from p_abnormal, not from weak_label
     helpers: dict[Helper, Weight] = msgspec.field(default_factory=lambda: {"heatmap": 2.0, "weak_label": 1.0})
     # Segmenter:
-    cross_entropy: Weight = 1.0  # added to the Dice loss
+    cross_entropy: Weight = 1.0  # on normal images, added to the Dice loss
 
 
 PRESETS: dict[tuple[Task, str], dict[str, Any]] = {
@@ -52,7 +52,7 @@ PRESETS: dict[tuple[Task, str], dict[str, Any]] = {
         "soft_labels": False,
         "helpers": {"salient_region": 0.5},
     },
-    ("segmenter", "default"): {"backbone": "dinov2", "batch": 16, "lr": 6e-3},
+    ("segmenter", "default"): {"backbone": "dinov2", "epochs": 10, "batch": 16, "lr": 6e-3},
     ("segmenter", "paper"): {
         "backbone": UNET,
         "pretrained": False,

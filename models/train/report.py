@@ -156,7 +156,7 @@ def _curves(task: Task, results: dict[str, Any]) -> Figure:
         if points := [each for each in learning.get(method, []) if each["mean"] is not None]:
             x, y, half = np.array([[each["images"], each["mean"], each["ci95"] or 0] for each in points]).T
             more[0].plot(x, y, ".-", color=f"C{i}")
-            more[0].fill_between(x, y - half, y + half, color=f"C{i}", alpha=0.15, linewidth=0)
+            more[0].fill_between(x, *np.clip([y - half, y + half], 0, 1), color=f"C{i}", alpha=0.15, linewidth=0)
             more[0].set(title="Learning curve", xlabel="Training images", ylabel="Test AUROC")
     loss.set(title="Training loss", xlabel="Epoch")
     loss.legend()

@@ -46,6 +46,7 @@ def test_cases_hold_the_gaze_of_their_image(made):
     assert np.array_equal(arrays["image"].max((1, 2, 3)) == 255, abnormal)
     assert np.allclose(arrays["dwell"][abnormal, :, :15].sum((1, 2, 3)), 1)  # the squares lie on the left
     assert arrays["diffusivity"][abnormal].mean() > 2 * arrays["diffusivity"][~abnormal].mean()
+    assert np.array_equal(arrays["weak"] >= 0.5, arrays["weak_label"] == 1)
     assert np.allclose(arrays["lesion_share"], abnormal * 16 * 18 / (48 * 64))
 
 
