@@ -204,7 +204,7 @@ def _gaze(study: Path, own: dict[Key, list[Reading]], recipe: Recipe) -> dict[Ke
         looks = [fixations[row["reading_id"]] for row in rows if row["reading_id"] in fixations]
         grids = [grid / grid.sum() for look in looks if (grid := dwell_grid(look, GRID)).any()]
         found = [features(look, dwell_grid(look, mets.grid), mets) for look in looks]
-        weak = next(iter(combine_readers(rows)), {"p_abnormal": None, "weak_label": None})
+        weak: dict[str, Any] = next(iter(combine_readers(rows)), {"weak_label": None})
         target = weak["weak_label"]
         if recipe.soft_labels and target is not None:
             # A label model's threshold may lie far from 0.5, and then p_abnormal alone contradicts its label.
