@@ -15,6 +15,7 @@ app = typer.Typer(
     help="Gaze features, weak labels and masks, live from medical image reading.",
     no_args_is_help=True,
     add_completion=False,
+    context_settings={"max_content_width": 120},
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # they print local variables, which may hold patient data
 )

@@ -31,6 +31,7 @@ Epochs = Annotated[int | None, Option(metavar="N", help="Default: the preset's."
 Size = Annotated[int | None, Option(metavar="PX", help="Side of the network's input. Default: the preset's.")]
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**31, help="The first seed.")]
 Seeds = Annotated[int, Option(metavar="N", min=1, max=100, help="Train N times, for 95% intervals.")]
+Pixels = Annotated[bool, Option("--pixels", help="Show the images behind the report's example predictions.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any setting, such as lr=1e-4.")]
 
 
@@ -62,6 +63,7 @@ def classifier(
     settings: Settings = None,
     seed: Seed = 0,
     seeds: Seeds = 1,
+    pixels: Pixels = False,
     recall: Annotated[float, Option(min=0.01, max=1, help="At which to give precision and F1.")] = 0.55,
     learning_curve: Annotated[bool, Option("--learning-curve", help="Also train on fewer images.")] = False,
     transfer: Annotated[bool, Option("--transfer", help="Also measure each helper task's transfer.")] = False,
@@ -94,6 +96,7 @@ def segmenter(
     settings: Settings = None,
     seed: Seed = 0,
     seeds: Seeds = 1,
+    pixels: Pixels = False,
 ) -> None:
     """Train a segmenter from gaze masks, and write DIR/model.onnx. Normal images get empty masks."""
 
@@ -142,4 +145,4 @@ def _train(task: "Task", fit: Callable[..., "Trained"], **options: Any) -> None:
         trainer = Trainer(cases.arrays, recipe, paths["out"] / "runs", device)
         trained = fit(cases, trainer, recipe, seeds)
     if RANK == 0:
-        report.write(paths["out"], task, trained, cases, trainer, recipe, seeds[0])
+        report.write(paths["out"], task, trained, cases, trainer, recipe, seeds[0], options["pixels"])

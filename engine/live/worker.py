@@ -43,7 +43,7 @@ class Worker:
         self._flow = TimedFlow({name: graph.build(name) for name in names}, plan.links, self._crashed, self._send)
         self._open_inputs = {name: set(graph.nodes[name].inputs) for name in names}
         self._broken: set[str] = set()
-        self._urgent, self._yielded, self._held = set(plan.urgent), False, list[tuple[str, bytes]]()
+        self._urgent, self._yielded, self._held = set(plan.urgent) - {plan.process}, False, list[tuple[str, bytes]]()
         self._turn = threading.Lock()  # sources call in from their own threads
         self._stop, self._done = threading.Event(), threading.Event()
         self._lag_s, self._turn_taken_s = 0.0, time.monotonic()

@@ -47,7 +47,17 @@ class Trained(NamedTuple):
     examples: list[Example]
 
 
-def write(out: Path, task: Task, trained: Trained, cases: Cases, trainer: Trainer, recipe: Recipe, seed: int) -> None:
+def write(
+    out: Path,
+    task: Task,
+    trained: Trained,
+    cases: Cases,
+    trainer: Trainer,
+    recipe: Recipe,
+    seed: int,
+    pixels: bool = False,
+) -> None:
+    """The page shows the patients' images only with `pixels`."""
     results = trained.results
     provenance = {
         "method": trained.method,
@@ -77,7 +87,7 @@ def write(out: Path, task: Task, trained: Trained, cases: Cases, trainer: Traine
     summary = {"task": task, "threshold": trained.threshold, "export_error": error, "provenance": provenance}
     write_whole(out / "images.json", json.dumps(images, indent=1).encode())
     write_whole(out / "results.json", json.dumps(summary | results, indent=1).encode())
-    write_whole(out / "report.html", _page(task, trained, cases, summary).encode())
+    write_whole(out / "report.html", _page(task, trained, cases, summary, pixels).encode())
     say(f"Wrote {out / 'model.onnx'} ({trained.method}, threshold {trained.threshold:.2f}) and {out / 'report.html'}")
 
 
@@ -115,7 +125,7 @@ def _equivalence(results: dict[str, Any]) -> str:
     )
 
 
-def _page(task: Task, trained: Trained, cases: Cases, summary: dict[str, Any]) -> str:
+def _page(task: Task, trained: Trained, cases: Cases, summary: dict[str, Any], pixels: bool) -> str:
     def table(rows: list[list[str]]) -> str:
         cells = ("".join(f"<t{'d' if i else 'h'}>{html.escape(text)}" for text in row) for i, row in enumerate(rows))
         return f"<table>{''.join(f'<tr>{each}' for each in cells)}</table>"
@@ -130,7 +140,8 @@ def _page(task: Task, trained: Trained, cases: Cases, summary: dict[str, Any]) -
         f"<p>{_equivalence(results)}<h2>Curves</h2>{_picture(_curves(task, results), 'Curves')}",
         f"<h2>Test images, from the lowest score to the highest</h2><p>{legend}",
         " Green: expert mask." if "expert" in cases.arrays else "",
-        f"<p>{_picture(_examples(trained.examples, cases), 'Example predictions')}",
+        " <b>It shows the images: handle it as patient data.</b>" if pixels else " --pixels adds the images.",
+        f"<p>{_picture(_examples(trained.examples, cases, pixels), 'Example predictions')}",
         f"<h2>Provenance</h2><pre>{html.escape(json.dumps(summary, indent=2))}</pre>",
     ]
     head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Training report</title><style>{STYLE}</style>'
@@ -170,11 +181,12 @@ def _curves(task: Task, results: dict[str, Any]) -> Figure:
     return figure
 
 
-def _examples(examples: list[Example], cases: Cases) -> Figure:
+def _examples(examples: list[Example], cases: Cases, pixels: bool) -> Figure:
     figure = Figure((12, 3.2 * -(-len(examples) // 4)), layout="constrained")
     for number, (row, caption, overlay) in enumerate(examples, 1):
         axes = figure.add_subplot(-(-len(examples) // 4), 4, number, title=caption, xticks=[], yticks=[])
-        axes.imshow(cases.arrays["image"][row])
+        image = cases.arrays["image"][row]
+        axes.imshow(image if pixels else np.full_like(image, 40))
         outlines = {"red": overlay} if overlay.dtype == bool else {}
         if not outlines:
             axes.imshow(np.stack([np.ones_like(overlay), 0 * overlay, 0 * overlay, 0.5 * overlay], 2))

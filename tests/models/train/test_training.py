@@ -120,6 +120,9 @@ def test_a_segmenter_on_a_frozen_transformer_is_exported_whole(made, tmp_path, m
     segmenters = setup(made, tmp_path, "segmenter", backbone="test_vit3", size=64, epochs=6, augment=False)
     trained = segmenters.train()
     report.write(tmp_path, "segmenter", trained, segmenters.cases, segmenters.trainer, segmenters.recipe, 0)
+    for pixels in False, True:
+        [shown] = report._examples(trained.examples[:1], segmenters.cases, pixels).axes[0].images
+        assert (np.ptp(shown.get_array()) > 0) == pixels
     results = json.loads((tmp_path / "results.json").read_text())
     assert results["methods"]["expert"]["dice"]["mean"] > 0.8
     assert results["methods"]["gaze"]["dice"]["mean"] > 0.6
