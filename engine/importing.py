@@ -46,11 +46,11 @@ class Importer:
     def _add_file(self, path: Path) -> str | None:
         from engine.files import open_recording
 
+        recording = open_recording(path, self.screen or (self.graph.screen if self.graph else None), self.time_unit)
         with path.open("rb") as file:
             session_id = f"file-{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
         if layout.journal_path(self.study, session_id).exists():
             return None
-        recording = open_recording(path, self.screen or (self.graph.screen if self.graph else None), self.time_unit)
         graph = copy.deepcopy(self.graph) or graph_file.default()
         graph.screen = recording.screen or graph_file.DEFAULT_SCREEN  # which a fixation table never uses
 
