@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import pkgutil
 import secrets
 import subprocess
 import sys
@@ -145,7 +144,7 @@ class Launcher:
                 if self._addresses.keys() == self._workers.keys() and not self.failures:
                     self._begin()
             case Data():
-                message = wire.decoder(pkgutil.resolve_name(self._links[frame.link].kind)).decode(frame.message)
+                message = protocol.message_of(frame, self._links)
                 self._watch.hear(message)
                 if isinstance(message, Reading):
                     self._terminal.add(message.row)

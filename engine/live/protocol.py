@@ -3,7 +3,9 @@
 Each process has one PULL socket as its inbox, and a PUSH socket to each process that it sends to.
 """
 
+import functools
 import os
+import pkgutil
 from typing import Any
 
 import msgspec
@@ -79,6 +81,15 @@ class Gone(Frame):
 
 
 decode = wire.decoder(Data | Ready | Go | End | Said | Crashed | Beat | Gone).decode
+
+
+def message_of(data: Data, links: list[Link]) -> Any:
+    return _decoder(links[data.link].kind).decode(data.message)
+
+
+@functools.cache
+def _decoder(kind: str) -> msgspec.msgpack.Decoder[Any]:
+    return wire.decoder(pkgutil.resolve_name(kind))
 
 
 def process_of(header: Header, node: str) -> str:

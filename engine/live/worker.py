@@ -4,7 +4,6 @@ import contextlib
 import functools
 import gc
 import os
-import pkgutil
 import sys
 import threading
 import time
@@ -35,15 +34,14 @@ class Worker:
         self._inbox, self._address = protocol.inbox(self._context, plan.folder, plan.process)
         self._launcher, self._launcher_lock = protocol.outbox(self._context, plan.launcher), threading.Lock()
         self._outboxes: dict[str, zmq.Socket[bytes]] = {}
-        self._destinations = [
-            list(dict.fromkeys(protocol.process_of(self._header, name) for name in link.takers)) for link in plan.links
-        ]
+        homes = (dict.fromkeys(protocol.process_of(self._header, name) for name in link.takers) for link in plan.links)
+        self._destinations = [[process for process in each if process != plan.process] for each in homes]
 
         names = [name for name, spec in graph.nodes.items() if spec.process == plan.process]
         self._flow = TimedFlow({name: graph.build(name) for name in names}, plan.links, self._crashed, self._send)
         self._open_inputs = {name: set(graph.nodes[name].inputs) for name in names}
         self._broken: set[str] = set()
-        self._urgent, self._yielded, self._held = set(plan.urgent) - {plan.process}, False, list[tuple[str, bytes]]()
+        self._urgent, self._yielded, self._held = set(plan.urgent), False, list[tuple[str, bytes]]()
         self._turn = threading.Lock()  # sources call in from their own threads
         self._stop, self._done = threading.Event(), threading.Event()
         self._lag_s, self._turn_taken_s = 0.0, time.monotonic()
@@ -101,7 +99,7 @@ class Worker:
                     self._lag_s = max(self._lag_s, self._turn_taken_s - frame.sent_s)
                     link = self._plan.links[frame.link]
                     if takers := [name for name in link.takers if name in self._flow.nodes]:
-                        message = _decoder(link.kind).decode(frame.message)
+                        message = protocol.message_of(frame, self._plan.links)
                         for name in takers:
                             self._flow.deliver(name, message)
                 case End():
@@ -200,11 +198,6 @@ class Worker:
         self._done.wait(ORPHAN_S)
         sys.stdout.flush()
         os._exit(0)
-
-
-@functools.cache
-def _decoder(kind: str) -> msgspec.msgpack.Decoder[Message]:
-    return wire.decoder(pkgutil.resolve_name(kind))
 
 
 def main() -> None:
