@@ -58,7 +58,11 @@ class Lsl(Source):
         self._clocks, self._clocks_lock, self._meter = Clocks(self.own_clock), threading.Lock(), Meter()
         self._gaze_s = self._event_s = -math.inf  # the newest stamps that were emitted
         self._warned = False
-        self.n_received = 0
+        self._n_samples = self._n_events = 0  # apart, since each has its own thread
+
+    @property
+    def n_received(self) -> int:
+        return self._n_samples + self._n_events
 
     def stream(self, emit: Emit, stop: threading.Event) -> None:
         drain = threading.Event()
@@ -106,7 +110,7 @@ class Lsl(Source):
         self._meter.add(gaze, now_s)
         if math.isfinite(newest_s := float(t_s[-1])):
             self._gaze_s = newest_s
-        self.n_received += len(t_s)
+        self._n_samples += len(t_s)
         return True
 
     def _pull_events(self, emit: Emit, timeout_s: float) -> bool:
@@ -123,7 +127,7 @@ class Lsl(Source):
                 emit(fault)
             emit(Event(t_s, value[0][:MAX_EVENT_BYTES].decode(errors="replace")))  # cut off, it is malformed
             self._event_s = t_s
-            self.n_received += 1
+            self._n_events += 1
             if abs(now_s - t_s) < AHEAD_S and abs(self._meter.lag_s or 0) > APART_S:
                 self._warn_of_clocks()
         return bool(len(stamps_s))
