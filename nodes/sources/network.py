@@ -65,7 +65,8 @@ def private_outlet(info: pylsl.StreamInfo, max_buffered: int = 360) -> pylsl.Str
                     if port := int(header.findtext(f"v{version}{use}_port") or 0):
                         _tie_to_loopback(family, kind, port)
         except OSError as error:
-            del outlet  # closes it, and its connections, before it has carried a sample
+            # liblsl can crash when an outlet is closed on a silent connection. Left open, it never gets a sample.
+            outlet.obj = None
             raise OSError(f"Stream {info.name()!r} cannot be kept from other hosts: {error}") from None
     return outlet
 
