@@ -33,6 +33,7 @@ class Node(msgspec.Struct, dict=True, forbid_unknown_fields=True):
     tables: ClassVar[dict[str, Columns]] = {}  # topic -> columns of the `Row`s that it emits
     live_only: ClassVar[bool] = False  # left out when recorded data is processed
     urgent: ClassVar[bool] = False  # gets each message before the other nodes that take it
+    alarm_text = ""  # in a live run, an alarm for as long as the node keeps this set
 
     def gather(self, run: "Run") -> object:
         """Check the set-up, and return as plain data whatever outside state the results depend on.

@@ -30,7 +30,7 @@ class Journal(Node):
         self._file = study.journal_path(run.study, run.session_id).open("ab", buffering=0)
         self._batch: list[Gaze] = []
         self._unwritten, self._waiting = bytearray(), list[Message]()
-        self._hurry_until_s, self._blocked = -math.inf, False
+        self._hurry_until_s = -math.inf
         self._closing = threading.Event()
         self._syncer = threading.Thread(target=self._sync, daemon=True)
         self._syncer.start()
@@ -77,11 +77,9 @@ class Journal(Node):
             while self._unwritten:
                 del self._unwritten[: self._file.write(self._unwritten)]
         except OSError as error:
-            if not self._blocked:
-                self._notify(f"The journal cannot be written ({error.strerror}). Free disk space now: input waits.")
-            self._blocked = True
+            self.alarm_text = f"The journal cannot be written ({error.strerror}). Free disk space now: input waits."
             return []
-        written, self._waiting, self._blocked = self._waiting, [], False
+        written, self._waiting, self.alarm_text = self._waiting, [], ""
         return written
 
     def _sync(self) -> None:

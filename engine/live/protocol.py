@@ -72,6 +72,7 @@ class Beat(Frame):
     lag_s: float
     process: str
     latency_s: dict[str, tuple[float, float]] = {}
+    alarms: dict[str, str] = {}  # by node
 
 
 class Gone(Frame):

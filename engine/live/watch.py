@@ -59,6 +59,7 @@ class Watch:
             self._on_stream = self._stream_alarms(now_s)
         alarms = dict(self._on_stream)
         for one in health:
+            alarms |= self._beats[one.process][1].alarms
             if one.lag_s > (MONITOR_LAG_S if self._monitors.issuperset(one.nodes) else LAG_S):
                 at = f", at node '{one.busy}'" if one.busy else ""
                 alarms[f"lag in {one.process}"] = (

@@ -188,7 +188,8 @@ class Worker:
         while True:
             lag_s, self._lag_s = max(self._lag_s, time.monotonic() - self._turn_taken_s - IDLE_S), 0.0
             flow = self._flow
-            self._report(Beat(flow.busy, lag_s if flow.nodes else 0.0, self._plan.process, flow.latency_s()))
+            alarms = {name: str(node.alarm_text) for name, node in flow.nodes.copy().items() if node.alarm_text}
+            self._report(Beat(flow.busy, lag_s if flow.nodes else 0.0, self._plan.process, flow.latency_s(), alarms))
             time.sleep(BEAT_S)
 
     def _watch_launcher(self) -> None:
