@@ -1,6 +1,7 @@
 """Publishes gaze and rows on a ZeroMQ PUB socket, as two frames: topic, then JSON."""
 
 import re
+import time
 from collections import defaultdict
 
 import msgspec
@@ -9,9 +10,13 @@ import zmq
 from engine.errors import UserError
 from engine.messages import FIXATION, Fixations, Gaze, Reading, Row
 from engine.node import Node, Run
+from nodes import keys
 
 QUEUE = 100_000  # messages kept for a slow subscriber, which then skips; `engine.subscribe` never does
+PROBE_S = 3.0  # a subscriber has stalled if a message waits this long for it. Under 1% of 60 Hz gaze is followed
+SEND_BUFFER_BYTES = 1 << 16  # left to itself, the system's buffer would hide a stall for many minutes
 _LOCAL = re.compile(r"tcp://127\.0\.0\.1:(\d{1,5}|\*)|ipc://.+")
+_ANY_TCP = re.compile(r"tcp://[\w.*-]+:(\d{1,5}|\*)")
 _to_json = msgspec.json.Encoder(enc_hook=lambda array: array.tolist()).encode  # NaN becomes null
 _MORE = int(zmq.SNDMORE)
 
@@ -22,36 +27,48 @@ class Publish(Node):
     urgent = True
 
     address: str = "tcp://127.0.0.1:*"
+    key: str | None = None  # the path of this machine's secret key. Only the path is journalled
+    subscribers: list[str] = []  # the paths of their public keys
 
     def __post_init__(self) -> None:
         self.address = self.address.replace("tcp://localhost:", "tcp://127.0.0.1:")
 
     def gather(self, run: Run) -> None:
-        if not _LOCAL.fullmatch(self.address):
+        local = _LOCAL.fullmatch(self.address)
+        if not local and not _ANY_TCP.fullmatch(self.address):
+            raise UserError(f"Setting 'address' is '{self.address}'. Give one such as tcp://127.0.0.1:5555.")
+        if self.key or self.subscribers:
+            keys.load(self.key or "", self.subscribers, run.study)
+        elif not local:
             raise UserError(
-                f"Setting 'address' is '{self.address}', but rows are published only on this machine. "
-                "Use tcp://127.0.0.1:PORT."
+                f"Setting 'address' is '{self.address}', but without keys rows are published only on this machine. "
+                "Use tcp://127.0.0.1:PORT, or run `engine keys NAME` here and on each subscriber, and set "
+                "'key' to this machine's NAME.key_secret and 'subscribers' to a list of their NAME.key files."
             )
 
     def start(self, run: Run) -> None:
         self._context = zmq.Context()
         self._socket = self._context.socket(zmq.PUB)
-        self._socket.sndhwm, self._socket.linger = QUEUE, 1000
+        self._socket.sndhwm, self._socket.linger, self._socket.sndbuf = QUEUE, 1000, SEND_BUFFER_BYTES
+        self._gate = keys.Gate(self._socket, *keys.load(self.key, self.subscribers, run.study)) if self.key else None
         try:
             self._socket.bind(self.address)
         except zmq.ZMQError as error:
-            raise UserError(f"Cannot publish on {self.address} ({error.strerror}). Choose another port.") from error
+            raise UserError(f"Cannot publish on {self.address} ({error.strerror}). Check its host and port.") from error
         run.announce(f"Publishing on {self._socket.getsockopt_string(zmq.LAST_ENDPOINT)}")
         self._published: set[str] = set()
         self._early: defaultdict[str, list[Row]] = defaultdict(list)
+        self._notify, self._refused = run.notify, set[str]()
+        self._send = self._send_plainly
+        self._probe, self._probe_s = zmq.Frame(b"", copy=False, track=True).tracker, 0.0
 
     def process(self, message: Gaze | Fixations | Reading | Row) -> tuple[()]:
         if isinstance(message, Gaze):
             self._send(b"gaze", mean_gaze(message))
         elif isinstance(message, Fixations):
-            keys = {"reading_id": message.reading_id, "image_id": message.image_id, "slice": message.slice}
+            ids = {"reading_id": message.reading_id, "image_id": message.image_id, "slice": message.slice}
             for values in message.rows.tolist():
-                self._send(b"fixation", keys | dict(zip(FIXATION.names or (), values, strict=True)))
+                self._send(b"fixation", ids | dict(zip(FIXATION.names or (), values, strict=True)))
         elif isinstance(message, Reading):
             self._send(b"reading", message.row)
             self._published.add(message.row["reading_id"])
@@ -63,6 +80,22 @@ class Publish(Node):
             self._send(message.topic.encode(), message.values)
         return ()
 
+    def idle(self) -> None:
+        for address in self._gate.serve() if self._gate else ():
+            if address not in self._refused:
+                self._refused.add(address)
+                self._notify(f"A subscriber at {address} was refused: its key is not among the 'subscribers'.")
+        if time.monotonic() > self._probe_s + PROBE_S:
+            if self._probe and not self._probe.done:
+                self.alarm_text = (
+                    f"Stalled subscriber: it will skip messages once {QUEUE:,} wait for it. "
+                    "The recording and other subscribers are not affected."
+                )
+            else:
+                self._send = self._send_probe
+        elif self._probe and self._probe.done:
+            self.alarm_text = ""
+
     def finish(self) -> tuple[()]:
         for rows in self._early.values():
             for row in rows:
@@ -70,10 +103,17 @@ class Publish(Node):
         self._context.destroy()
         return ()
 
-    def _send(self, topic: bytes, content: object) -> None:
+    def _send_plainly(self, topic: bytes, content: object) -> None:
         data = _to_json(content)
         self._socket.send(topic, _MORE)
         self._socket.send(data)
+
+    def _send_probe(self, topic: bytes, content: object) -> None:
+        """ZeroMQ does not tell how long its queues are, but it does tell when a message has left them all."""
+        frame = zmq.Frame(_to_json(content), copy=False, track=True)
+        self._socket.send(topic, _MORE)
+        self._socket.send(frame, copy=False)
+        self._probe, self._probe_s, self._send = frame.tracker, time.monotonic(), self._send_plainly
 
 
 def mean_gaze(gaze: Gaze) -> dict[str, list[float]]:

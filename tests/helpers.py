@@ -1,11 +1,14 @@
 """What tests of several parts share."""
 
 import contextlib
+import os
 import queue
 import signal
 import subprocess
 import sys
 import threading
+import time
+import unittest
 import uuid
 from pathlib import Path
 
@@ -30,6 +33,23 @@ def engine(*arguments, check=True, **options):
     done = subprocess.run([*ENGINE, *map(str, arguments)], capture_output=True, text=True, **options)
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def in_namespaces(kinds, *command, **options):
+    """What the command prints in new namespaces, such as "-n" for the network and "-m" for mounts."""
+    if subprocess.run(f"unshare -r {kinds} ip link", shell=True, capture_output=True).returncode:
+        raise unittest.SkipTest("namespaces are not permitted here")
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    return subprocess.check_output(["unshare", "-r", kinds, *command], env=environment, text=True, **options)
+
+
+def until(condition, timeout_s=100):
+    """The first true result of `condition`."""
+    deadline = time.monotonic() + timeout_s
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.01)
+    return found
 
 
 def started(node, name, study=Path(), images=None, screen=SCREEN, notify=print, origin="tracker"):
