@@ -10,7 +10,7 @@ import yaml
 
 from engine.errors import UserError
 from engine.graph import Graph, Spec, convert, suggest
-from engine.messages import Reading, Row
+from engine.messages import Reading, Row, Sample
 from engine.node import Source
 from engine.screen import Screen
 
@@ -125,7 +125,7 @@ def _check_inputs(graph: Graph, name: str, earlier: list[str]) -> None:
         if parent not in earlier:
             fix = "List each node after its inputs." if parent in graph.nodes else suggest(parent, earlier)
             raise UserError(f"Node '{name}': 'inputs' names '{parent}', which is no node above it. {fix}")
-        if issubclass(graph.node_class(parent), Source) and not node.live_only:
+        if issubclass(graph.node_class(parent), Source) and not (node.live_only and Sample in node.takes):
             raise UserError(
                 f"Node '{name}': 'inputs' bypasses the journal, so no replay could repeat it. "
                 f"Take the journal instead of '{parent}'."

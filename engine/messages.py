@@ -5,6 +5,8 @@ same message, so none changes one in place.
 """
 
 import copy
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import msgspec
@@ -25,6 +27,25 @@ class Gaze(Message):
 
     t_s: Floats  # (n,)
     eyes_px: Floats  # (n, eyes, 2): screen x and y of one eye, or of the left and then the right eye
+
+
+class Sample(Message):
+    """A live sample that came alone, as plain floats, which are published sooner. The journal makes `Gaze` of it."""
+
+    t_s: float
+    eyes_px: list[float]  # x and y of each eye in turn
+
+
+def joined(parts: Iterable[Gaze | Sample]) -> Iterator[Gaze]:
+    """The same gaze in fewer messages."""
+    for (single, _), group in itertools.groupby(parts, _form):
+        t_s, eyes_px = zip(*map(msgspec.structs.astuple, group), strict=True)
+        join = np.array if single else np.concatenate
+        yield Gaze(times := join(t_s), join(eyes_px).reshape(len(times), -1, 2))
+
+
+def _form(part: Gaze | Sample) -> tuple[bool, int]:
+    return (True, len(part.eyes_px)) if isinstance(part, Sample) else (False, part.eyes_px.shape[1])
 
 
 class Event(Message):

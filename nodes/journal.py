@@ -5,10 +5,8 @@ import os
 import threading
 from collections.abc import Iterator
 
-import numpy as np
-
 from engine import journal, study
-from engine.messages import Event, Fault, Gaze, Look, Message, Tick
+from engine.messages import Event, Fault, Gaze, Look, Message, Sample, Tick, joined
 from engine.node import Node, Run
 
 HURRY_S = 0.15
@@ -21,34 +19,32 @@ class Journal(Node):
     Around the end of a reading each sample goes on at once, so that the label does not wait.
     """
 
-    takes = (Gaze, Event, Tick, Fault, Look)
-    emits = takes
+    emits = (Gaze, Event, Tick, Fault, Look)
+    takes = (Sample, *emits)
     live_only = True
 
     def start(self, run: Run) -> None:
         self._notify = run.notify
         self._file = study.journal_path(run.study, run.session_id).open("ab", buffering=0)
-        self._batch: list[Gaze] = []
+        self._batch: list[Gaze | Sample] = []
         self._unwritten, self._waiting = bytearray(), list[Message]()
         self._hurry_until_s = -math.inf
         self._closing = threading.Event()
         self._syncer = threading.Thread(target=self._sync, daemon=True)
         self._syncer.start()
 
-    def process(self, message: Gaze | Event | Tick | Fault | Look) -> Iterator[Message]:
-        if isinstance(message, Gaze):
-            if self._batch and self._batch[0].eyes_px.shape[1] != message.eyes_px.shape[1]:
-                self._end_batch()
+    def process(self, message: Sample | Gaze | Event | Tick | Fault | Look) -> list[Message]:
+        if isinstance(message, (Sample, Gaze)):
             self._batch.append(message)
-            if message.t_s[0] > self._hurry_until_s:
-                return
+            if (message.t_s if isinstance(message, Sample) else message.t_s[0]) > self._hurry_until_s:
+                return []
             self._end_batch()
         else:
             if isinstance(message, Event) and '"image_o' in message.text:
                 self._hurry_until_s = message.t_s + HURRY_S
             self._end_batch()
             self._add(message)
-        yield from self._write()
+        return self._write()
 
     def finish(self) -> Iterator[Message]:
         self._end_batch()
@@ -61,11 +57,9 @@ class Journal(Node):
             raise OSError(f"the last {len(self._unwritten):,} bytes of input could not be written to the disk")
 
     def _end_batch(self) -> None:
-        batch, self._batch = self._batch, []
-        if len(batch) > 1:
-            self._add(Gaze(np.concatenate([g.t_s for g in batch]), np.concatenate([g.eyes_px for g in batch])))
-        elif batch:
-            self._add(batch[0])
+        for gaze in joined(self._batch):
+            self._add(gaze)
+        self._batch.clear()
 
     def _add(self, message: Message) -> None:
         self._unwritten += journal.record(message)

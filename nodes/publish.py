@@ -8,7 +8,7 @@ import msgspec
 import zmq
 
 from engine.errors import UserError
-from engine.messages import FIXATION, Fixations, Gaze, Reading, Row
+from engine.messages import FIXATION, Fixations, Gaze, Reading, Row, Sample
 from engine.node import Node, Run
 from nodes import keys
 
@@ -22,7 +22,7 @@ _MORE = int(zmq.SNDMORE)
 
 
 class Publish(Node):
-    takes = (Gaze, Fixations, Reading, Row)
+    takes = (Sample, Gaze, Fixations, Reading, Row)
     live_only = True
     urgent = True
 
@@ -62,8 +62,11 @@ class Publish(Node):
         self._send = self._send_plainly
         self._probe, self._probe_s = zmq.Frame(b"", copy=False, track=True).tracker, 0.0
 
-    def process(self, message: Gaze | Fixations | Reading | Row) -> tuple[()]:
-        if isinstance(message, Gaze):
+    def process(self, message: Sample | Gaze | Fixations | Reading | Row) -> tuple[()]:
+        if isinstance(message, Sample):
+            x_px, y_px = _mean(message.eyes_px)
+            self._send(b"gaze", {"t_s": [message.t_s], "x_px": [x_px], "y_px": [y_px]})
+        elif isinstance(message, Gaze):
             self._send(b"gaze", mean_gaze(message))
         elif isinstance(message, Fixations):
             ids = {"reading_id": message.reading_id, "image_id": message.image_id, "slice": message.slice}
@@ -117,14 +120,13 @@ class Publish(Node):
 
 
 def mean_gaze(gaze: Gaze) -> dict[str, list[float]]:
-    """The mean of the valid eyes. In plain Python, which for the usual single sample beats numpy."""
-    xs, ys = [], []
-    for eyes in gaze.eyes_px.tolist():
-        (x, y), (other_x, other_y) = eyes[0], eyes[-1]
-        if x != x:
-            x, y = other_x, other_y
-        elif other_x == other_x:
-            x, y = (x + other_x) / 2, (y + other_y) / 2
-        xs.append(x)
-        ys.append(y)
-    return {"t_s": gaze.t_s.tolist(), "x_px": xs, "y_px": ys}
+    x_px, y_px = zip(*map(_mean, gaze.eyes_px.reshape(len(gaze.t_s), -1).tolist()), strict=True)
+    return {"t_s": gaze.t_s.tolist(), "x_px": list(x_px), "y_px": list(y_px)}
+
+
+def _mean(eyes_px: list[float]) -> tuple[float, float]:
+    """Of the valid eyes."""
+    x, y, other_x, other_y = eyes_px[0], eyes_px[1], eyes_px[-2], eyes_px[-1]
+    if x != x:
+        return other_x, other_y
+    return ((x + other_x) / 2, (y + other_y) / 2) if other_x == other_x else (x, y)

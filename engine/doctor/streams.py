@@ -92,9 +92,9 @@ def _check_gaze(
     while (left_s := end_s - pylsl.local_clock()) > 0:
         values, t_s = connection.pull(1024, left_s)
         if len(t_s):
-            positions.append(layout.eyes_px(values, screen or DEFAULT_SCREEN))
-            meter.add(Gaze(t_s, positions[-1]), pylsl.local_clock())
-            ages_s.append(meter.lag_s or 0.0)
+            positions.append(layout.eyes_px(np.asarray(values), screen or DEFAULT_SCREEN))
+            ages_s.append(pylsl.local_clock() - t_s[-1])
+            meter.add(Gaze(np.asarray(t_s), positions[-1]), ages_s[-1])
     heard = meter.report(info.name())
     if not heard.rate_hz:
         text = f"{title}: {layout.name}, but {'under 14 samples a second' if ages_s else 'no samples'}."

@@ -37,25 +37,33 @@ class Clocks:
             return t_s, []
         return now_s, [Fault(now_s, now_s, "clock_step")]
 
+    def steady(self, stamp_s: float, now_s: float) -> float | None:
+        """The time of a gaze sample that simply follows the last one. For any other, None: ask `gaze`."""
+        if self._trusted:
+            return stamp_s
+        t_s = stamp_s + (self._anchors.get("gaze", 0.0) + self._step_s)
+        if not -STEP_S <= t_s - self._last_s <= STEP_S:
+            return None
+        self._last_s, self._arrived_s = t_s, now_s
+        return t_s
+
     def gaze(self, stamps_s: Floats, now_s: float) -> tuple[Floats, list[Fault]]:
         if self._trusted:
             return stamps_s, []
         offset_s = self._anchor("gaze", float(stamps_s[-1]), now_s) + self._step_s
         self._first_arrived_s = min(self._first_arrived_s, now_s)
-        t_s, faults = stamps_s + offset_s if offset_s else stamps_s, []
-        if len(t_s) > 1 or abs(t_s[0] - self._last_s) > STEP_S:
-            t_s = t_s.copy()
-            for i in np.flatnonzero(abs(np.diff(t_s, prepend=self._last_s)) > STEP_S):
-                before_s = float(t_s[i - 1]) if i else self._last_s
-                # A jump forward is a hole, unless it puts a stream that was on time into the future.
-                was_on_time = now_s - self._first_arrived_s > STEP_S and before_s - STEP_S < now_s
-                if t_s[i] < before_s or (was_on_time and t_s[i] - STEP_S > now_s):
-                    change_s = before_s + (1e-3 if i else now_s - self._arrived_s) - float(t_s[i])
-                    if abs(self._step_s + change_s) < STEP_S:  # back on the true clock
-                        change_s = -self._step_s
-                    self._step_s += change_s
-                    t_s[i:] += change_s
-                    faults.append(Fault(before_s, max(before_s, float(t_s[i])), "clock_step"))
+        t_s, faults = stamps_s + offset_s, []
+        for i in np.flatnonzero(abs(np.diff(t_s, prepend=self._last_s)) > STEP_S):
+            before_s = float(t_s[i - 1]) if i else self._last_s
+            # A jump forward is a hole, unless it puts a stream that was on time into the future.
+            was_on_time = now_s - self._first_arrived_s > STEP_S and before_s - STEP_S < now_s
+            if t_s[i] < before_s or (was_on_time and t_s[i] - STEP_S > now_s):
+                change_s = before_s + (1e-3 if i else now_s - self._arrived_s) - float(t_s[i])
+                if abs(self._step_s + change_s) < STEP_S:  # back on the true clock
+                    change_s = -self._step_s
+                self._step_s += change_s
+                t_s[i:] += change_s
+                faults.append(Fault(before_s, max(before_s, float(t_s[i])), "clock_step"))
         self._last_s, self._arrived_s = float(t_s[-1]), now_s
         return t_s, faults
 

@@ -19,7 +19,6 @@ from engine.screen import Screen
 
 MAX_CHANNELS = 10_000
 _FAR_PX = 32_767  # beyond any screen, and just short of EyeLink's code for a blink, -32768
-_FEW = 16  # up to this many samples, Python's floats are faster than arrays
 
 Unit = Literal["px", "normalized"]
 Key = str | Annotated[int, msgspec.Meta(ge=0)]  # a channel's label, or its index from 0
@@ -89,10 +88,10 @@ _UNITS: dict[str, Unit] = {
 }
 _HEAD_WORN = re.compile(r"pupil_capture(_fixations)?|pupil_labs_gaze|.*neon gaze", re.IGNORECASE)
 _ORIGINS = {  # where the origin lies, in 0-1 of the screen, and which way y runs
-    "top_left": (0, 0, 1),
-    "bottom_left": (0, 1, -1),
-    "centre_y_down": (0.5, 0.5, 1),
-    "centre_y_up": (0.5, 0.5, -1),
+    "top_left": (0.0, 0.0, 1.0),
+    "bottom_left": (0.0, 1.0, -1.0),
+    "centre_y_down": (0.5, 0.5, 1.0),
+    "centre_y_up": (0.5, 0.5, -1.0),
 }
 
 
@@ -109,33 +108,34 @@ class Layout:
 
     def eyes_px(self, samples: NDArray[Any], screen: Screen) -> Floats:
         """(n, channels) to (n, eyes, 2): screen pixels from the top left, and NaN where there is no gaze."""
-        width, height = screen.size_px
-        left, top, down = self._origin
-        x_scale, y_scale = (width, height * down) if self._normalized else (1, down)
-
-        def convert(row: Any, x: int, y: int, valid: int | None) -> tuple[Any, Any, Any]:
-            """Works on one sample's numbers and on whole channels alike."""
-            x_px, y_px = row[x] * x_scale + left * width, row[y] * y_scale + top * height
-            usable = (abs(x_px) < _FAR_PX) & (abs(y_px) < _FAR_PX)
-            if self._lost is not None:
-                usable &= (row[x] != self._lost) | (row[y] != self._lost)
-            if valid is not None:
-                usable &= row[valid] > 0
-            return x_px, y_px, usable
-
         out = np.empty((len(samples), len(self._eyes), 2))
-        if len(samples) <= _FEW:  # the live case
-            for i, row in enumerate(samples.tolist()):
-                for eye, (x, y, valid) in enumerate(self._eyes):
-                    x_px, y_px, usable = convert(row, x, y, valid)
-                    out[i, eye, 0], out[i, eye, 1] = (x_px, y_px) if usable else (nan, nan)
-            return out
         with np.errstate(over="ignore", invalid="ignore"):
             for eye, keys in enumerate(self._eyes):
                 columns = {key: samples[:, key].astype(np.float64) for key in keys if key is not None}
-                out[:, eye, 0], out[:, eye, 1], usable = convert(columns, *keys)
+                out[:, eye, 0], out[:, eye, 1], usable = self._convert(columns, screen, *keys)
                 out[~usable, eye] = nan
         return out
+
+    def sample_px(self, sample: list[float], screen: Screen) -> list[float]:
+        """The same for one sample, as x and y of each eye in turn."""
+        out: list[float] = []
+        for x, y, valid in self._eyes:
+            x_px, y_px, usable = self._convert(sample, screen, x, y, valid)
+            out += (x_px, y_px) if usable else (nan, nan)
+        return out
+
+    def _convert(self, row: Any, screen: Screen, x: int, y: int, valid: int | None) -> tuple[Any, Any, Any]:
+        """Works on one sample's numbers and on whole channels alike."""
+        width, height = screen.size_px
+        left, top, down = self._origin
+        x_scale, y_scale = (width, height * down) if self._normalized else (1.0, down)
+        x_px, y_px = row[x] * x_scale + left * width, row[y] * y_scale + top * height
+        usable = (abs(x_px) < _FAR_PX) & (abs(y_px) < _FAR_PX)
+        if self._lost is not None:
+            usable &= (row[x] != self._lost) | (row[y] != self._lost)
+        if valid is not None:
+            usable &= row[valid] > 0
+        return x_px, y_px, usable
 
 
 def channels_of(xml: str) -> list[Channel]:

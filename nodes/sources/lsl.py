@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, ClassVar
 
 import msgspec
+import numpy as np
 import pylsl
 
 from engine.errors import UserError
 from engine.events import MAX_EVENT_BYTES
-from engine.messages import Event, Fault, Gaze, Stream, Tick
+from engine.messages import Event, Fault, Gaze, Sample, Stream, Tick
 from engine.node import Emit, Run, Source
 from nodes.sources import streams
 from nodes.sources.clock import Clocks, Horizon
@@ -28,9 +29,8 @@ AHEAD_S, APART_S = 0.75, 30.0
 class Lsl(Source):
     """Takes the one gaze stream and the one ReadingEvents stream on this machine, and waits for both."""
 
-    emits = (Gaze, Event, Tick, Fault, Stream)
+    emits = (Sample, Gaze, Event, Tick, Fault, Stream)
     search_s: ClassVar[float] = 0.7  # long enough for a second matching stream to show itself
-    max_chunk: ClassVar[int] = 1  # or Tobii's connector would send 20 s of samples at a time
 
     gaze: str | None = None  # a name or source id, where several streams match
     events: str | None = None
@@ -45,7 +45,7 @@ class Lsl(Source):
     def start(self, run: Run) -> None:
         confine_lsl(self.hosts)
         self._run, self._screen = run, run.screen
-        self._gaze = streams.Connection("gaze", self.gaze, streams.is_gaze, bool(self.hosts), self.max_chunk)
+        self._gaze = streams.Connection("gaze", self.gaze, streams.is_gaze, bool(self.hosts), not self.own_clock)
         self._events = streams.WatchedConnection("events", self.events, streams.is_events, bool(self.hosts))
         self._resolver = pylsl.ContinuousResolver(forget_after=streams.FORGET_S)
         visible = self._wait_for_streams()
@@ -94,23 +94,27 @@ class Lsl(Source):
         self._layout = recognise(info.name(), channels_of(info.as_xml()), self.channels)
 
     def _pull_gaze(self, emit: Emit, timeout_s: float) -> bool:
-        values, stamps_s = self._gaze.pull(1024, timeout_s)
+        values, stamps_s = self._gaze.pull(4096, timeout_s)
         if not len(stamps_s):
             if timeout_s and self._gaze.follow_restart(self._resolver.results()):
                 self._recognise()
             return False
         now_s = pylsl.local_clock()
-        with self._clocks_lock:
-            t_s, faults = self._clocks.gaze(stamps_s, now_s)
-        for fault in faults:
-            emit(fault)
-            self._run.notify("The gaze stream's clock jumped. That is corrected, and an open reading is flagged.")
-        gaze = Gaze(t_s, self._layout.eyes_px(values, self._screen))
+        gaze: Gaze | Sample
+        if len(stamps_s) == 1 and (newest_s := self._clocks.steady(stamps_s[0], now_s)) is not None:
+            gaze = Sample(newest_s, self._layout.sample_px(values[0], self._screen))
+        else:
+            with self._clocks_lock:
+                t_s, faults = self._clocks.gaze(np.asarray(stamps_s), now_s)
+            for fault in faults:
+                emit(fault)
+                self._run.notify("The gaze stream's clock jumped. That is corrected, and an open reading is flagged.")
+            gaze, newest_s = Gaze(t_s, self._layout.eyes_px(np.asarray(values), self._screen)), float(t_s[-1])
         emit(gaze)
-        self._meter.add(gaze, now_s)
-        if math.isfinite(newest_s := float(t_s[-1])):
+        self._meter.add(gaze, now_s - newest_s)
+        if math.isfinite(newest_s):
             self._gaze_s = newest_s
-        self._n_samples += len(t_s)
+        self._n_samples += len(stamps_s)
         return True
 
     def _pull_events(self, emit: Emit, timeout_s: float) -> bool:

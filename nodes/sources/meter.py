@@ -2,30 +2,29 @@
 
 import numpy as np
 
-from engine.messages import Gaze, Stream
+from engine.messages import Gaze, Sample, Stream, joined
 
 HOLE_S = 0.075
 
 
 class Meter:
     def __init__(self) -> None:
-        self._chunks: list[Gaze] = []
+        self._chunks: list[Gaze | Sample] = []
         self.lag_s: float | None = None  # None while the stream is stalled
 
-    def add(self, gaze: Gaze, now_s: float) -> None:
+    def add(self, gaze: Gaze | Sample, lag_s: float) -> None:
         self._chunks.append(gaze)
-        self.lag_s = now_s - float(gaze.t_s[-1])
+        self.lag_s = lag_s
 
     def report(self, name: str) -> Stream:
         """Of the samples since the last report."""
-        chunks, self._chunks = self._chunks, []
+        arrived, self._chunks = self._chunks, []
+        chunks = list(joined(arrived))
         intervals_s = np.diff(np.concatenate([np.empty(0), *(gaze.t_s for gaze in chunks)]))
         regular_s = intervals_s[abs(intervals_s) < HOLE_S]
         if not regular_s.sum() > 0:
             self.lag_s = None
             return Stream(name, 0.0, 0.0, 0.0)
-        shape = chunks[-1].eyes_px.shape[1:]
-        eyes_px = np.concatenate([gaze.eyes_px for gaze in chunks if gaze.eyes_px.shape[1:] == shape])
         present = regular_s.sum() / (regular_s.sum() + intervals_s[intervals_s >= HOLE_S].sum())
-        valid = np.isfinite(eyes_px[:, :, 0]).any(axis=1).mean()
+        valid = np.concatenate([np.isfinite(gaze.eyes_px[:, :, 0]).any(axis=1) for gaze in chunks]).mean()
         return Stream(name, float(len(regular_s) / regular_s.sum()), float(valid * present), self.lag_s or 0.0)

@@ -25,7 +25,6 @@ PATIENCE_S = 30.0
 
 class Playback(Lsl):
     search_s = 0.0
-    max_chunk = 0  # as they are pushed
 
     speed: Speed = 1.0  # times faster than life
     own_clock: bool = True

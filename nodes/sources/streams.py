@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import pylsl
 
 from engine.errors import UserError
 
 CONNECT_S = 5.0
 FORGET_S = 3.0
+FASTEST_HZ = 2000
 
 
 def is_gaze(info: pylsl.StreamInfo) -> bool:
@@ -30,10 +30,10 @@ class Connection:
     """The stream whose name or source id is `wanted`, or else the one that `is_usual`."""
 
     def __init__(
-        self, setting: str, wanted: str | None, is_usual: Callable[[Any], bool], remote: bool, max_chunk: int = 1
+        self, setting: str, wanted: str | None, is_usual: Callable[[Any], bool], remote: bool, prompt: bool = True
     ) -> None:
         self._setting, self._wanted, self._is_usual, self._remote = setting, wanted, is_usual, remote
-        self._max_chunk = max_chunk
+        self._prompt = prompt  # false: chunks come as the sender pushes them
         self.inlet: pylsl.StreamInlet = None
         self.info: pylsl.StreamInfo = None
 
@@ -63,13 +63,13 @@ class Connection:
         return True
 
     def pull(self, max_samples: int, timeout_s: float) -> tuple[Any, Any]:
-        """The backlog if there is one, or else the next sample the moment it arrives."""
+        """The backlog as arrays if there is one, or else the next sample in lists, the moment it arrives."""
         try:
-            if self.inlet.samples_available():
+            if self.inlet.samples_available() > 1:
                 values, stamps_s = self.inlet.pull_chunk(0.0, max_samples, as_numpy=True)
             else:
                 value, stamp_s = self.inlet.pull_sample(timeout_s)
-                values, stamps_s = ((), ()) if value is None else (value[None], np.array([stamp_s]))
+                values, stamps_s = ((), ()) if value is None else ([value], [stamp_s])
         except pylsl.util.LostError:  # a stream without a source id, until `follow_restart` replaces it
             time.sleep(timeout_s)
             return (), ()
@@ -77,7 +77,11 @@ class Connection:
 
     def _open(self, info: pylsl.StreamInfo) -> None:
         flags = pylsl.proc_clocksync if self._remote else pylsl.proc_none  # dejittering would smear holes
-        inlet = pylsl.StreamInlet(info, max_chunklen=self._max_chunk, processing_flags=flags, as_numpy=True)
+        # Tobii's connector would send 20 s at a time. A stream faster than any tracker could not go on one by one.
+        chunk = max(int(info.nominal_srate() / FASTEST_HZ), 1) if self._prompt else 0
+        buffer_s = max(360 // max(chunk, 1), 10)  # liblsl reserves all of it at once
+        as_bytes = info.channel_format() == pylsl.cf_string  # or pylsl would fail on what is not UTF-8
+        inlet = pylsl.StreamInlet(info, buffer_s, chunk, processing_flags=flags, as_numpy=as_bytes)
         try:
             full = inlet.info(CONNECT_S)
             inlet.open_stream(CONNECT_S)

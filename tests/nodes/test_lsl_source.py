@@ -1,7 +1,5 @@
 """The LSL source against real outlets that misbehave as trackers do."""
 
-import contextlib
-import threading
 import time
 
 import numpy as np
@@ -9,22 +7,14 @@ import pylsl
 import pytest
 
 from engine import Event, UserError
-from engine.messages import Fault, Gaze, Stream, Tick
+from engine.messages import Fault, Stream, Tick
 from nodes.sources.lsl import Lsl
 from tests.helpers import Tracker, started
+from tests.nodes.sources.streaming import gaze_in, streaming
 
 
-@contextlib.contextmanager
 def receiving(tracker, warnings=None):
-    messages, stop = [], threading.Event()
-    source = started(Lsl(**tracker.source), "source", notify=(warnings if warnings is not None else []).append)
-    thread = threading.Thread(target=source.stream, args=(messages.append, stop))
-    thread.start()
-    try:
-        yield messages
-    finally:
-        stop.set()
-        thread.join()
+    return streaming(started(Lsl(**tracker.source), "source", notify=(warnings if warnings is not None else []).append))
 
 
 def of(kind, messages):
@@ -32,7 +22,7 @@ def of(kind, messages):
 
 
 def stamps(messages):
-    return [t_s for gaze in of(Gaze, messages) for t_s in gaze.t_s]
+    return [t_s for gaze in gaze_in(messages) for t_s in gaze.t_s]
 
 
 def until(condition, action=lambda: None):

@@ -46,7 +46,7 @@ def test_any_samples_give_the_same_pixels_singly_as_together(stream, dtype, data
     assert together.dtype == np.float64 and together.flags.c_contiguous and not np.isinf(together).any()
     assert_array_equal(np.isnan(together[..., 0]), np.isnan(together[..., 1]))
     for i in range(len(samples)):
-        assert_array_equal(layout.eyes_px(samples[i : i + 1], SCREEN), together[i : i + 1])
+        assert_array_equal(layout.sample_px(samples[i].tolist(), SCREEN), together[i].ravel())
     assert_array_equal(samples, before)
 
 

@@ -1,10 +1,8 @@
 """Each maker's simulated stream, and the Tobii bridge, through real LSL into a source node."""
 # ruff: noqa: F811
 
-import contextlib
 import io
 import sys
-import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +15,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from engine.errors import UserError
-from engine.messages import Event, Fault, Gaze
+from engine.messages import Event, Fault
 from engine.study import read_table
 from nodes.sources.lsl import Lsl
 from nodes.sources.network import private_outlet
@@ -25,24 +23,12 @@ from nodes.sources.tobii import Tobii
 from tests.helpers import Running, Tracker, engine, image_on, started, write_graph
 from tests.nodes.sources.fake_tobii.control import tobii, until  # noqa: F401
 from tests.nodes.sources.makers import STREAMS
+from tests.nodes.sources.streaming import gaze_in, streaming
 
 
 @pytest.fixture(autouse=True)
 def no_search_for_rivals(monkeypatch):
     monkeypatch.setattr(Lsl, "search_s", 0)
-
-
-@contextlib.contextmanager
-def streaming(source):
-    """The messages that the source has emitted so far."""
-    emitted, stop = [], threading.Event()
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(source.stream, emitted.append, stop)
-        try:
-            yield emitted
-        finally:
-            stop.set()
-    running.result()
 
 
 def receive(stream, samples):
@@ -55,7 +41,7 @@ def receive(stream, samples):
         viewer.send(image_on(now_s))
         outlet.push_chunk(samples, list(t_s))
         until(lambda: source.n_received == len(samples) + 1)
-    gaze = [message for message in emitted if isinstance(message, Gaze)]
+    gaze = gaze_in(emitted)
     t_s = np.concatenate([chunk.t_s for chunk in gaze])
     assert_allclose(np.diff(t_s), 1 / 120, atol=1e-6)
     assert abs(t_s[0] - now_s) < 60 and not any(isinstance(message, Fault) for message in emitted)
@@ -92,7 +78,7 @@ def test_a_crashed_bridge_is_started_again_and_none_outlives_the_node(tobii, mon
         psutil.Process(*bridge_pids(tobii)).kill()
         until(lambda: "is back" in said[-1])
         back_s = pylsl.local_clock()
-        until(lambda: any(isinstance(m, Gaze) and m.t_s[-1] > back_s for m in emitted))
+        until(lambda: any(gaze.t_s[-1] > back_s for gaze in gaze_in(emitted)))
     assert said[-1] == "Gaze is no longer being recorded."
     assert [psutil.pid_exists(pid) for pid in bridge_pids(tobii)] == [False, False]
 
