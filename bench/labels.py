@@ -20,15 +20,15 @@ from sklearn.metrics import f1_score
 from sklearn.metrics import roc_auc_score as auroc
 from sklearn.model_selection import StratifiedShuffleSplit
 
-from engine import graph_file, journal
+from engine import graph_file, journal, scores
+from engine.corrections import with_kind
 from engine.files.labels import read_labels
 from engine.flow import run_of
 from engine.messages import FIXATION, Reading
 from engine.study import journals, read_table
-from models.labels import plots, scores
+from models.labels import plots
 from models.labels.fit import AsymmetryFit, GazeWsFit, best_f1_threshold, cross_validate
 from nodes.labels import cues
-from nodes.labels.baseline import with_kind
 from nodes.labels.combine import combine_readers
 from nodes.labels.model import label_free
 from nodes.labels.node import Label
@@ -162,7 +162,7 @@ def locate(readings, paths, boxes_csv):
     found = [row for row in readings.to_pylist() if row["weak_label"] and row["image_id"] in boxes]
     hits = [inside(row["image_id"], row["suspect_x"], row["suspect_y"]) for row in found]
     print(f"Suspected spot in a box: {np.mean(hits):.2f} of the {len(found)} true positives")
-    hits = [inside(each, *cues.measure(paths[each], 0.5)[3:5]) for each in boxes]
+    hits = [inside(each, *cues.measure(paths[each], 0.5)[4:6]) for each in boxes]
     grid = np.meshgrid(*[(np.arange(100) + 0.5) / 100] * 2)
     covered = np.array([inside(each, *grid) for each in boxes])
     print(f"  {np.mean(hits):.2f} of all {len(boxes)} abnormal images; best fixed spot {covered.mean(0).max():.2f}")

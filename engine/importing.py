@@ -90,6 +90,7 @@ class Importer:
         path = layout.journal_path(self.study, header.session_id)
         if path.exists():
             return None
+        killed = (self.study / "open" / header.session_id).exists()
         try:
             with session.claim(self.study, header.session_id) as ours:
                 if not ours or path.exists():  # another command is at it
@@ -102,7 +103,7 @@ class Importer:
         except UserError:
             session.discard(self.study, header.session_id)
             raise
-        session.mark_complete(self.study, header.session_id)
+        session.mark_complete(self.study, header.session_id, killed)
         return header.session_id
 
     def _reporting(self, messages: Iterable[Input], count: int) -> Iterator[Input]:

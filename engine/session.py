@@ -76,8 +76,9 @@ def claim(study: Path, session_id: str) -> Iterator[bool]:
             yield True
 
 
-def mark_complete(study: Path, session_id: str) -> None:
-    for draft in study.glob(f"*/.{session_id}.*.draft"):  # of a process that was killed
+def mark_complete(study: Path, session_id: str, killed: bool = True) -> None:
+    """Unless a process may have been `killed`, there are no drafts to look for among all of a study's files."""
+    for draft in study.glob(f"*/.{session_id}[.-]*.draft") if killed else ():
         draft.unlink(missing_ok=True)
     shutil.rmtree(study / "open" / session_id, ignore_errors=True)
 

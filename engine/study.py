@@ -3,13 +3,18 @@
 readings/, fixations/, ...   Parquet tables, in files named after their session
 journals/SESSION.journal     raw input
 open/SESSION/                exists until all of a session's rows are stored, and holds its processes' locks
+cache/                       what only saves time, and may be deleted
 private/                     paths to patient images; never exported
 """
 
 import contextlib
+import hashlib
+import itertools
 import json
 import os
-from collections.abc import Iterator, Sequence
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -17,8 +22,7 @@ from engine.errors import UserError
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-PSEUDONYMS = Path("private", "pseudonyms.json")
+    import pyarrow.parquet as pq
 
 
 def create(study: Path) -> None:
@@ -40,7 +44,7 @@ def require(study: Path) -> None:
             f"{study} is not a study: it has no readings folder. `engine run` and `engine process` make one."
         )
     if any(study.glob("open/*")):
-        from engine.replay import recover
+        from engine.recovery import recover
 
         recover(study)
 
@@ -53,49 +57,123 @@ def journals(study: Path) -> list[Path]:
     return sorted(study.glob("journals/*.journal"))
 
 
-def table_files(study: Path, table: str, session_id: str = "*") -> list[Path]:
-    return sorted(study.glob(f"{table}/{session_id}.*.parquet"))
+def table_path(study: Path, table: str, session_id: str, number: int) -> Path:
+    return study / table / f"{session_id}.{number:05d}.parquet"
+
+
+def table_files(study: Path, table: str, session_id: str | None = None) -> list[Path]:
+    if session_id is None:
+        return sorted(study.glob(f"{table}/[!.]*.parquet"), key=str)
+    # Without listing the folder, which would make a batch of imports quadratic.
+    return list(itertools.takewhile(Path.exists, (table_path(study, table, session_id, n) for n in itertools.count())))
+
+
+def open_sessions(study: Path) -> list[str]:
+    return [folder.name for folder in study.glob("open/*")]
+
+
+def versions(study: Path, session_ids: Iterable[str] | None = None) -> dict[str, tuple[int, int]]:
+    """The size and time of each file of the `readings` table, or of these sessions' files, by name."""
+    files: Iterable[os.DirEntry[str] | Path] = ()
+    if session_ids is not None:
+        files = [path for session_id in session_ids for path in table_files(study, "readings", session_id)]
+    elif (study / "readings").is_dir():
+        files = [each for each in os.scandir(study / "readings") if each.name.endswith(".parquet")]
+    found = {}
+    for file in files:
+        with contextlib.suppress(FileNotFoundError):
+            if file.name[0] != ".":
+                status = file.stat()
+                found[file.name] = status.st_size, status.st_mtime_ns
+    return found
+
+
+def first_row(file: "pq.ParquetFile") -> int:
+    """How many rows its session has in earlier files."""
+    return int((file.metadata.metadata or {}).get(b"first_row", 0))
 
 
 def read_table(study: Path | str, table: str = "readings", columns: Sequence[str] | None = None) -> "pa.Table":
     """All rows of a table. Columns that only some sessions have are null in the others."""
+    require(Path(study))
+    return read_files(table_files(Path(study), table), columns)
+
+
+def read_files(paths: Iterable[Path], columns: Sequence[str] | None = None) -> "pa.Table":
+    import pyarrow as pa
+
+    if not (parts := list(pieces(paths, columns))):
+        return pa.table({name: [] for name in columns or ()})
+    try:
+        return pa.concat_tables(parts, promote_options="permissive").replace_schema_metadata()
+    except pa.ArrowTypeError as error:
+        raise UserError(
+            f"The study's sessions disagree on a column's type ({error}). Give them all one graph with "
+            "`engine process STUDY --graph GRAPH --out NEW`."
+        ) from error
+
+
+def pieces(paths: Iterable[Path], columns: Sequence[str] | None = None) -> Iterator["pa.Table"]:
+    """The rows of each file in turn, with those of `columns` that it has."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    require(Path(study))
-    parts = []
-    for path in sorted(Path(study).glob(f"{table}/*.parquet")):
-        with pq.ParquetFile(path) as file:
-            parts.append(file.read(columns))
-    if not parts:
-        return pa.table({name: [] for name in columns or ()})
-    return pa.concat_tables(parts, promote_options="permissive")
+    counts: Counter[str] = Counter()
+    for path in paths:
+        try:
+            with pq.ParquetFile(path, pre_buffer=False) as file:
+                start, rows = first_row(file), file.read(columns, use_threads=False)
+        except FileNotFoundError:  # of an import that has failed since
+            continue
+        except (pa.ArrowInvalid, OSError) as error:
+            raise UserError(f"{path} cannot be read ({error}). If it is a copy, copy it again.") from error
+        if start < counts[session_id := path.name.partition(".")[0]]:
+            raise UserError(
+                f"{path} repeats rows: session {session_id} was copied here from two studies. "
+                "Delete the files named after it, and copy them from one."
+            )
+        counts[session_id] = start + len(rows)
+        yield rows
 
 
 def images_folder(study: Path, given: Path | None = None) -> Path | None:
     """The folder of the study's images. One that is `given` is remembered for later commands."""
-    note = study / "private" / "images.json"
     if given is None:
-        return study / json.loads(note.read_bytes())["folder"] if note.exists() else None
+        return next(iter(image_folders(study)), None)
     if not given.is_dir():
         raise UserError(f"The image folder {given} does not exist. Check the path.")
     given, root = given.resolve(), study.resolve()
-    note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder = given.relative_to(root) if given.is_relative_to(root) else given  # so that a study can move
-    write_whole(note, json.dumps({"folder": str(folder)}).encode())
+    folder = str(given.relative_to(root) if given.is_relative_to(root) else given)  # so that a study can move
+    write_private(study, "images", {"folder": folder}, given_s=time.time())
     return given
 
 
+def image_folders(study: Path) -> list[Path]:
+    """All that were ever given, here or in a study that was copied in. Those that exist come first, newest first."""
+    notes = sorted(
+        (json.loads(path.read_bytes()) for path in private_files(study, "images")), key=lambda n: -n["given_s"]
+    )
+    return sorted((study / note["folder"] for note in notes), key=lambda folder: not os.path.isdir(folder))  # noqa: PTH112
+
+
+def private_files(study: Path, kind: str) -> list[Path]:
+    return sorted(study.glob(f"private/{kind}*.json"))
+
+
+def write_private(study: Path, kind: str, content: dict[str, object], **more: object) -> None:
+    """Named after its `content`, so that copying one study into another overwrites nothing that differs."""
+    (study / "private").mkdir(mode=0o700, parents=True, exist_ok=True)
+    name = f"{kind}-{hashlib.sha256(json.dumps(content).encode()).hexdigest()[:12]}.json"
+    write_whole(study / "private" / name, json.dumps(content | more, indent=1).encode())
+
+
 def adopt_images(study: Path, source: Path) -> None:
-    """Let `study` find the images of sessions that it takes over from `source`."""
-    images = images_folder(source)
-    if images and images.is_dir() and not images_folder(study):
-        images_folder(study, images)
-    if (source / PSEUDONYMS).exists():
-        theirs = json.loads((source / PSEUDONYMS).read_bytes())
-        ours = json.loads((study / PSEUDONYMS).read_bytes()) if (study / PSEUDONYMS).exists() else theirs
-        (study / PSEUDONYMS).parent.mkdir(mode=0o700, exist_ok=True)
-        write_whole(study / PSEUDONYMS, json.dumps(ours | {"images": theirs["images"] | ours["images"]}).encode())
+    """Let `study` find the images of sessions that it takes over from `source`. Its own folder stays the first."""
+    for folder in [*reversed(image_folders(source)), images_folder(study)]:
+        if folder and os.path.isdir(folder):  # noqa: PTH112
+            images_folder(study, folder)
+    for path in private_files(source, "pseudonyms"):
+        write_private(study, "pseudonyms", json.loads(path.read_bytes()))
 
 
 def write_whole(path: Path, data: bytes) -> None:

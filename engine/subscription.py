@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import pyarrow.parquet as pq
-
 from engine import study as layout
+from engine.errors import UserError
+from engine.recovery import recover
 
 POLL_S = 0.05
+THOROUGH_S = 1.0
 
 
 def subscribe(study: Path | str, timeout_s: float | None = None) -> Iterator[dict[str, Any]]:
@@ -20,34 +21,34 @@ def subscribe(study: Path | str, timeout_s: float | None = None) -> Iterator[dic
     for further sessions for ever, or until nothing new has come for `timeout_s` (0: only what is there).
     """
     study, patience_s = Path(study), math.inf if timeout_s is None else timeout_s
-    seen: dict[Path, tuple[tuple[int, int], int]] = {}  # file -> its version, and the rows yielded from it
-    if timeout_s == 0 or layout.is_study(study):
+    seen: dict[str, tuple[tuple[int, int], int]] = {}  # file -> its version, and the rows yielded from it
+    failed: set[str] = set()
+    running: list[str] = []
+    if timeout_s == 0 and not layout.is_study(study):
         layout.require(study)
-    deadline = time.monotonic() + patience_s
+    deadline, thorough_s = time.monotonic() + patience_s, -math.inf
     while True:
         expired = time.monotonic() >= deadline
-        for path, version in _versions(study):
-            old_version, done = seen.get(path, (None, 0))
+        ran, running = running, layout.open_sessions(study)
+        if expired or time.monotonic() >= thorough_s:  # for crashes, copies, and sessions that were over at once
+            recover(study, failed=failed)
+            versions, thorough_s = layout.versions(study), time.monotonic() + THOROUGH_S
+        else:  # so that waiting costs the same in a study of any size
+            versions = layout.versions(study, {*ran, *running})
+        for name, version in sorted(versions.items()):
+            old_version, done = seen.get(name, (None, 0))
             if version == old_version:
                 continue
             try:
-                with pq.ParquetFile(path) as file:
-                    new = file.read().slice(done)  # a file only ever gains rows at its end
-            except FileNotFoundError:  # the empty file of a session that did not start
-                continue
-            seen[path] = version, done + len(new)
+                new = layout.read_files([study / "readings" / name]).slice(done)  # a file only gains rows at its end
+            except UserError:
+                if expired:
+                    raise
+                continue  # it may be on its way from another workstation
+            seen[name] = version, done + len(new)
             for batch in new.to_batches(256):
                 yield from batch.to_pylist()
                 deadline, expired = time.monotonic() + patience_s, False
         if expired:
             return
         time.sleep(POLL_S)
-
-
-def _versions(study: Path) -> Iterator[tuple[Path, tuple[int, int]]]:
-    for path in sorted(study.glob("readings/*.parquet")):
-        try:
-            status = path.stat()
-        except FileNotFoundError:
-            continue
-        yield path, (status.st_mtime_ns, status.st_size)

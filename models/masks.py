@@ -106,8 +106,7 @@ def read_examples(study: Path, images: Path, masks: Path, notify: Callable[[str]
 def expert_mask(pictures: ImageFolder, experts: ImageFolder, image_id: str, slice: int | None) -> Bools | None:
     """The mask that is named as the id or, since a pseudonym hides it, as the image's file. None if there is none."""
     names = [image_id]
-    if path := pictures.find(image_id):
-        names.append(path.relative_to(pictures.root).as_posix())
+    names += pictures.names(image_id)
     names += [name.rpartition(".")[0] for name in names if name.lower().endswith(EXTENSIONS)]
     if (name := next(filter(experts.find, names), None)) is None:
         return None

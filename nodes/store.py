@@ -1,6 +1,8 @@
 """Writes rows to the study's Parquet tables, which can be opened at any moment."""
 
+import functools
 import hashlib
+import os
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 BATCH_ROWS = 2000
-FILE_BYTES = 4 << 20  # rewriting a file must stay well within the 250 ms in which a row is due
+FILE_BYTES = 1 << 20  # rewriting a file must stay well within the 250 ms in which a row is due
 MAX_GROUPS = 16
 
 
@@ -26,13 +28,11 @@ class Store(Node):
     def start(self, run: Run) -> None:
         from engine import tables
 
-        self._notify, self._blocked = run.notify, False
         self._readings: list[Reading] = []
         self._rows: dict[str, list[dict[str, Any]]] = {}
         metadata = _provenance(run)
         self._files = {
-            name: _SessionFiles(run.study / name, run.session_id, schema.with_metadata(metadata))
-            for name, schema in tables.schemas(run.graph).items()
+            name: _SessionFiles(run, name, schema, metadata) for name, schema in tables.schemas(run.graph).items()
         }
 
     def process(self, message: Reading | Row) -> tuple[()]:
@@ -41,18 +41,16 @@ class Store(Node):
         else:
             self._rows.setdefault(f"{message.topic}s", []).append(message.values)
         if len(self._readings) >= BATCH_ROWS:
-            self.idle()
+            self.idle(final=True)
         return ()
 
-    def idle(self) -> None:
+    def idle(self, final: bool = False) -> None:
         try:
-            self._write(final=False)
+            self._write(final)
         except OSError as error:
-            if not self._blocked:
-                self._notify(f"The study cannot be written ({error.strerror}). Rows wait in memory until it can.")
-            self._blocked = True
+            self.alarm_text = f"The study cannot be written ({error.strerror}). Rows wait in memory until it can."
         else:
-            self._blocked = False
+            self.alarm_text = ""
 
     def finish(self) -> tuple[()]:
         for _ in range(20):  # on Windows, a reader that has a file open holds up its replacement
@@ -81,19 +79,35 @@ class _SessionFiles:
     """One session's part of one table.
 
     The newest file is replaced by a longer one until it is full, so readers never see a row twice or miss a
-    file, and no small files pile up. Until it is compacted, its earlier bytes stay as they are, which keeps
-    a dataset that was opened before readable.
+    file, and no small files pile up. A reader may open a file again and go by the footer that it read before,
+    so every page stays where it is: compacted row groups are written after those that they replace.
     """
 
-    def __init__(self, folder: Path, session_id: str, schema: "pa.Schema") -> None:
+    def __init__(self, run: Run, table: str, schema: "pa.Schema", metadata: dict[str, bytes]) -> None:
         import pyarrow.parquet as pq
 
-        self.schema, self._stem = schema, folder / session_id
+        self.schema, self._metadata = schema, metadata
+        self._path = functools.partial(study.table_path, run.study, table, run.session_id)
+        self._number = self._first_row = self._skip = 0
         self._groups: list[pa.Table] = []
-        folder.mkdir(exist_ok=True)
-        earlier = study.table_files(folder.parent, folder.name, session_id)
-        self._skip = sum(pq.read_metadata(path).num_rows for path in earlier)  # when a session is recovered
-        self._number, self._changed = len(earlier), not earlier
+        self._pages = self._replaced = b""  # all of the file's pages, and those of them that are not in `_groups`
+
+        # A recovered session goes on in its last file, as it would have. So if this is a copy of a session
+        # that still runs, a later copy replaces that file and doubles no row.
+        for path in study.table_files(run.study, table, run.session_id):
+            with pq.ParquetFile(path) as file:
+                if study.first_row(file) != self._skip:  # left from a recovery before the last copy
+                    break
+                self._number, self._first_row = self._number + len(self._groups), self._skip
+                self._groups, self._pages = [file.read()], _pages(path.read_bytes())
+            self._skip += len(self._groups[0])
+        self._replaced = self._pages
+        if len(self._pages) >= FILE_BYTES:
+            self._next_file()
+
+        (run.study / table).mkdir(exist_ok=True)
+        with os.scandir(run.study / table) as entries:  # an empty table needs a file, to have columns
+            self._changed = not any(entry.name.endswith(".parquet") for entry in entries)
         self.write(final=False)
 
     def add(self, table: "pa.Table") -> None:
@@ -107,19 +121,39 @@ class _SessionFiles:
         if not self._changed and not (final and len(self._groups) > 1):
             return
         import pyarrow as pa
+
+        full = final or len(self._pages) >= FILE_BYTES
+        if len(self._groups) > (1 if full else MAX_GROUPS):
+            self._groups, self._replaced = [pa.concat_tables(self._groups).combine_chunks()], self._pages
+        data = self._encode()
+        study.write_whole(self._path(self._number), data)
+        self._pages, self._changed = _pages(data), False
+        if full:
+            self._next_file()
+
+    def _next_file(self) -> None:
+        self._number, self._first_row = self._number + 1, self._first_row + sum(map(len, self._groups))
+        self._groups, self._pages, self._replaced = [], b"", b""
+
+    def _encode(self) -> bytes:
+        """Dictionaries of measurements, statistics and Arrow's own schema would double the time and the footer."""
+        import pyarrow as pa
         import pyarrow.parquet as pq
 
-        full = sum(group.nbytes for group in self._groups) >= FILE_BYTES
-        if self._groups and (final or full or len(self._groups) > MAX_GROUPS):
-            self._groups = [pa.concat_tables(self._groups).combine_chunks()]
+        repeating = [field.name for field in self.schema if field.type == pa.string()] + ["dwell_s.list.element"]
+        options = {"use_dictionary": repeating, "write_statistics": ["reading_id"], "store_schema": False}
         buffer = pa.BufferOutputStream()
-        with pq.ParquetWriter(buffer, self.schema) as writer:
+        with pq.ParquetWriter(buffer, self.schema, **options) as writer:
+            writer.add_key_value_metadata(self._metadata | {"first_row": str(self._first_row)})
+            buffer.write(self._replaced)
             for group in self._groups:
                 writer.write_table(group)
-        study.write_whole(Path(f"{self._stem}.{self._number:05d}.parquet"), buffer.getvalue())
-        self._changed = False
-        if full:
-            self._number, self._groups = self._number + 1, []
+        return bytes(buffer.getvalue())
+
+
+def _pages(parquet: bytes) -> bytes:
+    """A file is 4 magic bytes, the pages, the footer, the footer's length in 4 bytes, and the magic again."""
+    return parquet[4 : -8 - int.from_bytes(parquet[-8:-4], "little")]
 
 
 def _provenance(run: Run) -> dict[str, bytes]:

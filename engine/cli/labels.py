@@ -17,9 +17,8 @@ def labels(
     """Write one weak label per image, combined over its readers."""
     import csv
 
-    from engine.corrections import counted_readings
+    from engine.corrections import counted_readings, most_real
     from engine.export.cells import escape
-    from nodes.labels.baseline import most_real
     from nodes.labels.combine import COMBINED, NEEDED, combine_readers
 
     readings = counted_readings(study, [*NEEDED, "origin"])

@@ -5,11 +5,10 @@ import time
 from collections import defaultdict
 from pathlib import Path, PureWindowsPath
 
-import msgspec
-
 from engine.errors import UserError
 from engine.images.image import Image, check_stack, discreetly
-from engine.study import PSEUDONYMS
+from engine.pseudonyms import Entry, Pseudonyms
+from engine.study import image_folders, private_files
 
 EXTENSIONS = (".dcm", ".dicom", ".ima", ".png", ".jpg", ".jpeg")
 _MTIME_STEP_NS = 2_000_000_000  # the coarsest in use (FAT)
@@ -51,28 +50,21 @@ def _stem(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(EXTENSIONS) else name
 
 
-class _Pseudonym(msgspec.Struct):
-    path: str
-    patient: str | None = None
-
-
-class _Pseudonyms(msgspec.Struct):
-    images: dict[str, _Pseudonym]
-
-
 class ImageFolder:
     """Maps image ids to the files and series folders under `root`.
 
     An id is looked up among the study's pseudonyms, then as a path from `root`, then as a name in any
-    subfolder. The extension is optional, and an exact file name beats one that lacks it.
+    subfolder. The extension is optional, and an exact file name beats one that lacks it. What `root` does
+    not have is looked for in the study's other image folders.
     """
 
     def __init__(self, root: Path, study: Path | None = None) -> None:
         if not root.is_dir():
             raise UserError(f"The image folder {root} does not exist. Give the right one with --images.")
         self.root = root.resolve()
-        self._pseudonym_file = study / PSEUDONYMS if study else None
-        self._pseudonyms: tuple[object, dict[str, _Pseudonym]] = (None, {})
+        self._study, self._version = study, [(Path(), 0, 0)]
+        others = [each for each in image_folders(study) if os.path.isdir(each)] if study else []  # noqa: PTH112
+        self._others = [other for other in map(ImageFolder, others) if other.root != self.root]
         self._listings: dict[str, tuple[int | None, list[str], list[str]]] = {}  # mtime, names, subfolders
         self._places: dict[str, list[tuple[str, str]]] = {}  # stem -> (folder, name)
 
@@ -84,6 +76,11 @@ class ImageFolder:
         known = self._pseudonym(image_id)
         return known.patient if known else self.open(image_id).patient
 
+    def names(self, image_id: str) -> list[str]:
+        """The image's path from its folder, if it is found."""
+        path, roots = self.find(image_id), [folder.root for folder in (self, *self._others)]
+        return [path.relative_to(root).as_posix() for root in roots if path and path.is_relative_to(root)][:1]
+
     def path(self, image_id: str) -> Path:
         if (path := self.find(image_id)) is None:
             raise UserError(f"Image '{image_id}' is not in the image folder. Add it, or name another with --images.")
@@ -91,8 +88,17 @@ class ImageFolder:
 
     def find(self, image_id: str) -> Path | None:
         """The file or series folder, or None. An id that matches several is a `UserError`."""
-        if known := self._pseudonym(image_id):
-            return self.root if known.path == "." else next(iter(self._existing(known.path, [""])), None)
+        known = self._pseudonym(image_id)
+        for folder in self, *self._others:
+            if known is None:
+                found = folder._named(image_id)
+            else:
+                found = folder.root if known.path == "." else next(iter(folder._existing(known.path, [""])), None)
+            if found and (known is None or self._pseudonyms.lies_in(known, folder.root)):
+                return found
+        return None
+
+    def _named(self, image_id: str) -> Path | None:
         found = self._existing(image_id, ["", *EXTENSIONS, *map(str.upper, EXTENSIONS)])
         found = found or self._nested(image_id) or (self._nested(image_id) if self._rescan() else [])
         found = [p for p in found if p.name == Path(image_id).name and p.is_file()] or found
@@ -148,18 +154,13 @@ class ImageFolder:
             self._listings, self._places = listings, places
         return changed
 
-    def _pseudonym(self, image_id: str) -> _Pseudonym | None:
-        if self._pseudonym_file is None or not self._pseudonym_file.exists():
+    def _pseudonym(self, image_id: str) -> Entry | None:
+        if self._study is None:
             return None
-        status = self._pseudonym_file.stat()
-        version = status.st_mtime_ns, status.st_size
-        if version != self._pseudonyms[0]:
-            try:
-                decoded = msgspec.json.decode(self._pseudonym_file.read_bytes(), type=_Pseudonyms)
-            except msgspec.DecodeError:
-                raise UserError(f"{self._pseudonym_file} is damaged. Restore it from a backup.") from None
-            self._pseudonyms = version, decoded.images
-        return self._pseudonyms[1].get(image_id)
+        files = [(path, path.stat()) for path in private_files(self._study, "pseudonyms")]
+        if (version := [(path, each.st_mtime_ns, each.st_size) for path, each in files]) != self._version:
+            self._pseudonyms, self._version = Pseudonyms(self._study), version
+        return self._pseudonyms.images.get(image_id)
 
 
 def _is_entry(path: Path) -> bool:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from engine.arrays import Floats, Ints
 from engine.report.readings import Readings, codes, numbers
-from models.labels.scores import auroc_interval
+from engine.scores import auroc_interval
 
 PAIRED_READERS = 12  # those with the most labels; 66 pairs
 DRAWS = 2000

@@ -21,7 +21,7 @@ from engine import study as layout
 from engine.arrays import Bools, Floats
 from engine.report.methods import Session
 from engine.report.readings import FEATURES, Readings, numbers
-from models.labels.scores import reliability
+from engine.scores import reliability
 
 NORMAL, ABNORMAL, NEUTRAL, INK = "#2a7fbf", "#e0701f", "#64748b", "#475264"
 STYLE: Any = {

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from engine.arrays import Floats
+from engine.pseudonyms import Pseudonyms
 from engine.report.readings import Readings, codes, median, numbers
 from engine.study import read_table
-from nodes.viewer.worklist import count_images
 
 REASONS = {
     "low_valid_share": "The tracker often lost the eyes. Check the reader's position.",
@@ -33,7 +33,7 @@ class Progress:
     def __init__(self, study: Path, readings: Readings, max_rows: int) -> None:
         looks = readings.looks.append_column("offset_deg", pa.array(_offsets_deg(study, readings.looks)))
         self.n_read = len(pc.unique(looks["image_id"]))
-        self.n_listed = count_images(study)  # 0 unless `engine view` gave the readers a worklist
+        self.n_listed = len(Pseudonyms(study).distinct)  # 0 unless `engine view` gave the readers a worklist
         self.n_images = max(self.n_read, self.n_listed)
         self.quality = _quality(looks)
 

@@ -9,9 +9,8 @@ import pyarrow.compute as pc
 
 from engine import study as layout
 from engine.arrays import Floats, Ints
-from engine.corrections import counted_readings
+from engine.corrections import counted_readings, kind_of, most_real
 from engine.tables import schema_of
-from nodes.labels.baseline import kind_of, most_real
 
 FEATURES = {
     "time_spent_s": "Dwell on the image (s)",

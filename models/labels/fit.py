@@ -17,9 +17,11 @@ FOLDS = 5
 TYPICAL_READINGS = 10  # after this many, a reader's own baseline replaces that of the whole study
 
 # How far labels may move the label-free model: prior standard deviations of its overall steepness (as a
-# share), of each weight and of the intercept. Fewer labels than MIN_TO_REWEIGH only calibrate it.
-STEEPNESS_SD, WEIGHT_SD, INTERCEPT_SD = 0.4, 0.25, 1.0
+# share), of each cue's weight and of the intercept. Fewer labels than MIN_TO_REWEIGH only calibrate it.
+STEEPNESS_SD, WEIGHT_SDS, INTERCEPT_SD = 0.4, (0.25, 0.25, 0.25, 0.0), 1.0
 MIN_TO_REWEIGH = 50
+# Another task may need other weights, or other signs. They are set free if that makes the labels this much likelier.
+FREE_SD, BAYES_FACTOR = 2.0, 20
 
 
 class AsymmetryFit:
@@ -39,20 +41,9 @@ class AsymmetryFit:
 
     def fit(self, index: Ints, y: Ints) -> Asymmetry:
         """The most probable model, given labels `y` for these readings (which may be none)."""
-        z, weights = self.z[index], np.array(self._prior.weights)
-        weight_sd = WEIGHT_SD if len(y) >= MIN_TO_REWEIGH else 0.0
-        offset = z @ weights + self._prior.intercept
-        design = np.c_[z @ weights * STEEPNESS_SD, z * weight_sd, np.full(len(y), INTERCEPT_SD)]
-
-        def loss(step: Floats) -> tuple[float, Floats]:
-            log_odds = offset + design @ step
-            misfit = (np.logaddexp(0, log_odds) - y * log_odds).sum()
-            return misfit + step @ step / 2, design.T @ (expit(log_odds) - y) + step
-
-        bounds = [(-0.9 / STEEPNESS_SD, None)] + [(None, None)] * (design.shape[1] - 1)  # never turn it over
-        step = minimize(loss, np.zeros(design.shape[1]), jac=True, bounds=bounds).x
-        weights = weights * (1 + STEEPNESS_SD * step[0]) + weight_sd * step[1:-1]
-        intercept = float(self._prior.intercept + INTERCEPT_SD * step[-1])
+        near = self._regress(index, y, np.multiply(WEIGHT_SDS, len(y) >= MIN_TO_REWEIGH))
+        free = self._regress(index, y, np.full(len(WEIGHT_SDS), FREE_SD))
+        _, weights, intercept = free if free[0] - near[0] > np.log(BAYES_FACTOR) else near
         p = expit(self.z @ weights + intercept)
         return replace(
             self._prior,
@@ -64,6 +55,27 @@ class AsymmetryFit:
 
     def predict(self, model: Asymmetry, index: Ints) -> Floats:
         return np.asarray(expit(self.z[index] @ model.weights + model.intercept))
+
+    def _regress(self, index: Ints, y: Ints, weight_sds: Floats) -> tuple[float, Floats, float]:
+        """The labels' log-likelihood under this prior (Laplace's approximation), the weights and the intercept."""
+        z, weights = self.z[index], np.array(self._prior.weights)
+        offset = z @ weights + self._prior.intercept
+        design = np.c_[z @ weights * STEEPNESS_SD, z * weight_sds, np.full(len(y), INTERCEPT_SD)]
+
+        def loss(step: Floats) -> tuple[float, Floats]:
+            log_odds = offset + design @ step
+            misfit = (np.logaddexp(0, log_odds) - y * log_odds).sum()
+            return misfit + step @ step / 2, design.T @ (expit(log_odds) - y) + step
+
+        bounds = [(-0.9 / STEEPNESS_SD, None)] + [(None, None)] * (design.shape[1] - 1)  # never turn it over
+        step = minimize(loss, np.zeros(design.shape[1]), jac=True, bounds=bounds).x
+        p = expit(offset + design @ step)
+        curvature = design.T * p * (1 - p) @ design + np.eye(len(step))
+        return (
+            -loss(step)[0] - np.linalg.slogdet(curvature)[1] / 2,
+            weights * (1 + STEEPNESS_SD * step[0]) + weight_sds * step[1:-1],
+            float(self._prior.intercept + INTERCEPT_SD * step[-1]),
+        )
 
 
 class GazeWsFit:

@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
 from engine.arrays import Floats, Ints
-from models.labels.scores import abstention, reliability
+from engine.scores import abstention, reliability
 from nodes.labels.model import PAPER_FEATURES
 
-FEATURES = ("asymmetry_s", "peak_dwell_s", *PAPER_FEATURES)
+FEATURES = ("asymmetry_s", "peak_dwell_s", "spread", *PAPER_FEATURES)
 
 
 def plot_quality(curves: dict[str, tuple[Floats, Ints, float]], title: str, path: Path) -> None:
@@ -37,8 +37,8 @@ def plot_quality(curves: dict[str, tuple[Floats, Ints, float]], title: str, path
 def plot_features(readings: pa.Table, y: Ints, title: str, path: Path) -> None:
     """One histogram per feature and class."""
     figure = Figure(figsize=(12, 6), layout="constrained")
-    for axes, name in zip(figure.subplots(2, 3).flat, FEATURES, strict=True):
-        values = readings[name].to_numpy()
+    for number, name in enumerate(FEATURES, 1):
+        axes, values = figure.add_subplot(2, 4, number), readings[name].to_numpy()
         values = np.minimum(values, np.quantile(values, 0.99))  # one endless reading must not flatten the rest
         margin = 0.01 * values.max() + 1e-9  # so that values which differ only by rounding have room for bins
         bins = min(25, max(5, len(np.unique(values)) // 3))

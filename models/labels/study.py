@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from engine import journal
+from engine import journal, scores
 from engine.arrays import Floats, Ints
-from engine.corrections import counted_readings
+from engine.corrections import counted_readings, most_real
 from engine.errors import UserError
 from engine.study import journals
-from models.labels import plots, scores
+from models.labels import plots
 from models.labels.fit import FOLDS, AsymmetryFit, GazeWsFit, best_f1_threshold, cross_validate
-from nodes.labels.baseline import NEEDED, clean, most_real
+from nodes.labels.baseline import NEEDED, clean
 from nodes.labels.model import PAPER_FEATURES, Model, label_free, save
 from nodes.labels.node import Gathered
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from engine import study as layout
 from engine.arrays import Bools, Ints, Records
-from engine.corrections import counted_readings
+from engine.corrections import counted_readings, kind_of
 from engine.errors import UserError
 from engine.images import ImageFolder, open_image
 from engine.importing import Importer
@@ -27,7 +27,6 @@ from models.train.patients import PARTS, TEST, split
 from models.train.recipe import Recipe, Task
 from nodes.dwell import PRESETS, dwell_grid
 from nodes.features import features
-from nodes.labels.baseline import kind_of
 from nodes.labels.combine import NEEDED, combine_readers
 from nodes.labels.model import logit, sigmoid
 from nodes.predict import prepare, shrink

@@ -9,22 +9,16 @@ import msgspec
 if TYPE_CHECKING:
     import pyarrow as pa
 
-CUES = ("asymmetry_s", "peak_dwell_s", "time_spent_s")  # used as logarithms, so the time unit cancels
+CUES = ("asymmetry_s", "peak_dwell_s", "time_spent_s", "spread")  # used as logarithms, so the time unit cancels
 NEEDED = ("origin", "reader_id", "flags", "centre_x", *CUES)  # the columns that baselines are built from
-NOT_REAL = ("simulated", "mouse")
 
-# A spread cannot be estimated from two readings, so it starts as a typical one, worth a few readings.
-TYPICAL_SDS = (1.0, 0.5, 0.5)
+# A variance cannot be estimated from two readings, so it starts as a typical one, worth a few readings.
+TYPICAL_SDS = (1.0, 0.5, 0.5, 0.3)
 TYPICAL_WEIGHT = 5
 SAME_PACE = 2.0  # the factor by which another mix of cases may change a reader's time per image
 
 Key = tuple[str, str | None]  # kind of gaze, reader id
 Variance = Annotated[float, msgspec.Meta(ge=0)]
-
-
-def kind_of(origin: str) -> str:
-    """Readings of different kinds never share a baseline."""
-    return origin if origin in NOT_REAL else "real"
 
 
 class Baseline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -34,8 +28,8 @@ class Baseline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     reader_id: str | None
     n: Annotated[int, msgspec.Meta(ge=0, le=10**12)] = 0
     centre_x: Annotated[float, msgspec.Meta(ge=-1, le=2)] = 0.5
-    means: tuple[float, float, float] = (0.0, 0.0, 0.0)  # of the logarithms of CUES
-    variances: tuple[Variance, Variance, Variance] = (0.0, 0.0, 0.0)
+    means: tuple[float, float, float, float] = (0.0,) * 4  # of the logarithms of CUES
+    variances: tuple[Variance, Variance, Variance, Variance] = (0.0,) * 4
 
     @property
     def midline_x(self) -> float:
@@ -57,6 +51,21 @@ class Baseline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             self, n=self.n + count, centre_x=centre_x, means=tuple(means), variances=tuple(variances)
         )
 
+    def joined(self, other: Self) -> Self:
+        """The moments of both sets of readings together."""
+        share = other.n / (self.n + other.n)
+        steps = [b - a for a, b in zip(self.means, other.means, strict=True)]
+        return msgspec.structs.replace(
+            self,
+            n=self.n + other.n,
+            centre_x=self.centre_x + share * (other.centre_x - self.centre_x),
+            means=tuple(mean + share * step for mean, step in zip(self.means, steps, strict=True)),
+            variances=tuple(
+                (1 - share) * (a + share * step**2) + share * b
+                for a, b, step in zip(self.variances, other.variances, steps, strict=True)
+            ),
+        )
+
     def keeps_pace(self, time_s: float) -> bool:
         """Whether readings usually last about that long, as far as these `n` can tell."""
         error = math.sqrt(max(self.variances[2], TYPICAL_SDS[2] ** 2) / self.n)
@@ -71,31 +80,14 @@ class Baseline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         ]
 
 
-def with_kind(readings: "pa.Table") -> "pa.Table":
-    import pyarrow as pa
-
-    kinds = [kind_of(origin) for origin in readings["origin"].to_pylist()]
-    return readings.append_column("kind", pa.array(kinds, pa.string()))
-
-
-def most_real(readings: "pa.Table") -> "pa.Table":
-    """The real readings if there are any, else those of one other kind; with a `kind` column."""
-    import pyarrow.compute as pc
-
-    readings = with_kind(readings)
-    present = pc.unique(readings["kind"]).to_pylist()
-    best = next((kind for kind in ("real", *NOT_REAL) if kind in present), "real")
-    return readings.filter(pc.equal(readings["kind"], best))
-
-
 def clean(readings: "pa.Table") -> "pa.Table":
     """The readings that have dwell and no flags."""
     import pyarrow.compute as pc
 
-    if not len(readings) or "asymmetry_s" not in readings.column_names:  # no graph had a label node
+    if not len(readings) or "spread" not in readings.column_names:  # no graph had a label node
         return readings.slice(0, 0)
     unflagged = pc.equal(pc.list_value_length(readings["flags"]), 0)
-    return readings.filter(pc.and_(unflagged, pc.is_valid(readings["asymmetry_s"])))
+    return readings.filter(pc.and_(unflagged, pc.is_valid(readings["spread"])))
 
 
 def baselines(readings: "pa.Table") -> list[Baseline]:

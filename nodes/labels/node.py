@@ -9,15 +9,15 @@ from typing import Annotated, Any, ClassVar
 import msgspec
 import numpy as np
 
-from engine.corrections import counted_readings
+from engine.corrections import kind_of
 from engine.errors import UserError
 from engine.messages import FIXATION, Reading
 from engine.node import Columns, Node, Run
-from engine.study import table_files
 from nodes.dwell import Dwell
 from nodes.features import Features
 from nodes.labels import cues
-from nodes.labels.baseline import CUES, NEEDED, Baseline, Key, baselines, clean, kind_of, with_kind
+from nodes.labels.baseline import CUES, Baseline, Key
+from nodes.labels.earlier import earlier_baselines
 from nodes.labels.model import PREVALENCE, Asymmetry, GazeWs, Model, Probability, Share, label_free, load
 
 COLUMNS: Columns = {
@@ -61,7 +61,7 @@ class Label(Node):
             model = load(Path(self.model), settings)
         if model.kind not in ("real", kind_of(run.origin)):
             run.notify(f"The label model was fitted on {model.kind} gaze. Fit one on real readings instead.")
-        return msgspec.to_builtins(Gathered(model, _earlier(run.study), self.prevalence, self.symmetric))
+        return msgspec.to_builtins(Gathered(model, earlier_baselines(run.study), self.prevalence, self.symmetric))
 
     def start(self, run: Run) -> None:
         gathered = msgspec.convert(run.gathered, Gathered)
@@ -133,10 +133,3 @@ class Label(Node):
                 f"{time_s:.3g} s. Is the time unit right? {consequence}"
             )
         return suits
-
-
-def _earlier(study: Path) -> list[Baseline]:
-    if not table_files(study, "readings"):
-        return []  # a new study starts without waiting for pyarrow
-    readings = clean(counted_readings(study, NEEDED))
-    return baselines(with_kind(readings)) if len(readings) else []

@@ -52,6 +52,6 @@ class Mask(Node):
         if self._writer is None:
             return
         if isinstance(message, Fixations):
-            self._writer.preload(message.image_id, message.slice)
+            self._writer.preload(message.reading_id, message.image_id, message.slice)
         elif message.row["mask_path"] is not None:
             yield Row("mask", self._writer.write(message))

@@ -16,7 +16,7 @@ from engine.images import Image, ImageFolder, open_image
 from engine.images.image import Pixels, discreetly, same_shape
 from engine.messages import FIXATION, Reading
 from engine.node import Run
-from engine.study import write_whole
+from engine.study import read_files, table_files, write_whole
 from nodes.masks import png
 from nodes.masks.hull import hull_mask
 from nodes.masks.model import MaskModel
@@ -37,6 +37,8 @@ class Writer:
         self._open = functools.lru_cache(2)(_open)  # the image on screen, and the one before it
         self._preloaded: tuple[str, int | None] | None = None
         self._last_warning = ""
+        stored = table_files(run.study, "masks", run.session_id)  # which a recovery need not draw again
+        self._stored = {row["reading_id"]: row for row in read_files(stored).to_pylist()} if stored else {}
 
         cv2.setNumThreads(0)  # its pool would take cores from the gaze
         for module in "dicom", "picture":
@@ -45,9 +47,9 @@ class Writer:
         fixations["on_image"] = True
         natural_mask(fixations, (64, 64), np.zeros((64, 64), np.uint8), model)
 
-    def preload(self, image_id: str, slice: int | None) -> None:
+    def preload(self, reading_id: str, image_id: str, slice: int | None) -> None:
         """Decode an image while it is still being read."""
-        if self._preloaded != (image_id, slice):
+        if self._preloaded != (image_id, slice) and reading_id not in self._stored:
             self._preloaded = image_id, slice
             with contextlib.suppress(UserError):  # `write` tries again, and reports it
                 self._pixels(image_id, slice)
@@ -55,6 +57,8 @@ class Writer:
     def write(self, reading: Reading) -> dict[str, Any]:
         """Write the mask if one can be made, and return the reading's row of the `masks` table."""
         row = reading.row
+        if stored := self._stored.pop(row["reading_id"], None):
+            return dict(stored)
         outcome = {key: row[key] for key in ("reading_id", "image_id", "slice")}
         outcome |= {"mask_path": None, "method": None, "area_px": None, "problem": None}
 

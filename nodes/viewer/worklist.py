@@ -1,67 +1,40 @@
 """The images to read, under pseudonyms, and which of them a reader has still to read."""
 
 import hashlib
-import hmac
 import json
 import os
-import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from engine.corrections import counted_readings
 from engine.errors import UserError
 from engine.images.image import discreetly
-from engine.study import PSEUDONYMS, write_whole
+from engine.pseudonyms import Pseudonyms
 
 PROJECTIONS = ("CR", "DX", "MG")  # the files of such a series are separate views, not slices
 _TAGS = ["PatientID", "SeriesInstanceUID", "Modality", "Rows", "Columns", "NumberOfFrames", "ImagePositionPatient"]
 
 
-class _Entry(msgspec.Struct):
-    path: str  # from the study's image folder
-    patient: str | None = None
-
-
-class _Map(msgspec.Struct):
-    """STUDY/private/pseudonyms.json. Without the key, nobody can test whether a name is behind a pseudonym."""
-
-    key: str = msgspec.field(default_factory=lambda: secrets.token_hex(32))
-    images: dict[str, _Entry] = {}
-
-    def pseudonym(self, kind: str, text: str) -> str:
-        return f"{kind}-{hmac.new(self.key.encode(), f'{kind}:{text}'.encode(), 'sha256').hexdigest()[:12]}"
-
-
-def count_images(study: Path) -> int:
-    """How many images the viewer has listed in this study."""
-    return len(_load(study).images)
-
-
 def enrol(study: Path, root: Path, folder: Path, say: Callable[[str], None]) -> dict[str, str]:
     """Give each image under `folder` a pseudonym, and return their paths from `root` by pseudonym."""
-    known, notes = _load(study), Counter[str]()
-    ids = {entry.path: image_id for image_id, entry in known.images.items()}
-    found, count = {}, len(ids)
+    known, notes = Pseudonyms(study), Counter[str]()
+    ids = {
+        path: image_id for (path, _), image_id in known.distinct.items() if known.lies_in(known.images[image_id], root)
+    }
+    patients = {}
     for path, patient in _scan(folder, lambda path: path.relative_to(root).as_posix() in ids, notes):
-        relative = path.relative_to(root).as_posix()
-        if not relative.isprintable():
+        if (relative := path.relative_to(root).as_posix()).isprintable():
+            patients[relative] = patient
+        else:
             notes["Images left out because their names are not valid text"] += 1
-            continue
-        image_id = ids.get(relative) or known.pseudonym("img", relative)
-        known.images.setdefault(image_id, _Entry(relative, known.pseudonym("pat", patient) if patient else None))
-        found[image_id] = relative
     for what, number in notes.items():
         say(f"{what}: {number:,}.")
-    if not found:
+    if not patients:
         raise UserError("The image folder holds no DICOM, PNG or JPEG image. Check its path.")
-    if len(known.images) > count:
-        (study / PSEUDONYMS).parent.mkdir(mode=0o700, exist_ok=True)
-        write_whole(study / PSEUDONYMS, msgspec.json.format(msgspec.json.encode(known)))
-    return found
+    ids |= known.add(root, {path: patient for path, patient in patients.items() if path not in ids})
+    return {ids[path]: path for path in patients}
 
 
 def in_order(paths: dict[str, str], reader: str | None, seed: int) -> list[str]:
@@ -79,14 +52,6 @@ def read_before(study: Path, session_id: str, origin: str, repeat_flagged: bool)
         and row["origin"] == origin
         and not (row["flags"] or row.get("time_spent_s") == 0 if repeat_flagged else "interrupted" in row["flags"])
     }
-
-
-def _load(study: Path) -> _Map:
-    path = study / PSEUDONYMS
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=_Map) if path.exists() else _Map()
-    except msgspec.DecodeError:
-        raise UserError(f"{path} is damaged. Restore it from a backup.") from None
 
 
 def _scan(top: Path, is_known: Callable[[Path], bool], notes: Counter[str]) -> Iterator[tuple[Path, str | None]]:

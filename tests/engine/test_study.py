@@ -87,7 +87,7 @@ def test_damage_inside_a_journal_is_not_taken_for_its_end(imported):
 
 def test_readers_see_every_row_once_while_files_grow_compact_and_roll_over(tmp_path, monkeypatch):
     monkeypatch.setattr(nodes.store, "MAX_GROUPS", 3)
-    monkeypatch.setattr(nodes.store, "FILE_BYTES", 60_000)
+    monkeypatch.setattr(nodes.store, "FILE_BYTES", 40_000)
     study.create(tmp_path)
     graph = graph_file.default()
     graph.screen = SCREEN

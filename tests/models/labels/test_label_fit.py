@@ -8,15 +8,15 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from sklearn.naive_bayes import GaussianNB
 
-from engine import graph_file
+from engine import graph_file, scores
+from engine.corrections import most_real, with_kind
 from engine.errors import UserError
 from engine.files.labels import read_labels
 from engine.importing import Importer
 from engine.study import create, images_folder, read_table
-from models.labels import scores
 from models.labels.fit import AsymmetryFit, GazeWsFit, best_f1_threshold, cross_validate
 from models.labels.study import fit_study, match
-from nodes.labels.baseline import baselines, clean, most_real, with_kind
+from nodes.labels.baseline import baselines, clean
 from nodes.labels.model import PAPER_FEATURES, label_free
 from tests.helpers import engine
 
@@ -69,7 +69,7 @@ def test_baselines_carry_over_sessions_and_replay_exactly(study, tmp_path):
 def test_flagged_and_unreal_readings_of_earlier_sessions_stay_out(study):
     rows = read_table(study).to_pylist()
     others = [rows[0] | change for change in ({"origin": "mouse"}, {"origin": "simulated"}, {"flags": ["x"]})]
-    mixed = pa.Table.from_pylist([*others, rows[0] | {"asymmetry_s": None}, *rows])
+    mixed = pa.Table.from_pylist([*others, rows[0] | {"spread": None}, *rows])
     expected = baselines(with_kind(read_table(study)))
     assert [each for each in baselines(with_kind(clean(mixed))) if each.kind == "real"] == expected
     assert baselines(most_real(clean(mixed))) == expected
@@ -86,13 +86,15 @@ def test_a_fitted_model_labels_every_reading(study, tmp_path, labels, gaze_ws):
     assert (tmp_path / "model-features.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_few_labels_only_calibrate_and_many_reweigh(study):
+def test_few_labels_only_calibrate_unless_they_contradict_the_default(study):
     readings = with_kind(read_table(study))
-    fitter, wrong, index = AsymmetryFit(readings, label_free()), 1 - truth(readings), np.arange(len(readings))
-    free, few, many = (fitter.fit(index[:n], wrong[:n]) for n in (0, 24, 80))
-    assert fitter.predict(free, index).mean() == pytest.approx(0.22)
-    assert np.array_equal(fitter.predict(few, index).argsort(), fitter.predict(free, index).argsort())
-    assert roc_auc_score(wrong, fitter.predict(many, index)) > 0.9
+    fitter, y, index = AsymmetryFit(readings, label_free()), truth(readings), np.arange(len(readings))
+    free, agreeing, opposite = (
+        fitter.predict(fitter.fit(index[: len(labels)], labels), index) for labels in (y[:0], y[:6], 1 - y[:24])
+    )
+    assert free.mean() == pytest.approx(0.22)
+    assert np.array_equal(agreeing.argsort(), free.argsort())
+    assert roc_auc_score(1 - y, opposite) > 0.9
 
 
 def test_gaze_ws_equals_scikit_learn(study):

@@ -173,7 +173,7 @@ def test_from_a_dicom_folder_to_rows_with_the_mouse_and_no_name_in_any_output(tm
     for where, text in (texts | {path: bytes(path) + contents(path) for path in files}).items():
         assert not [s for s in (NAME, "19470312", dicoms.UID_ROOT) if s.lower().encode() in text.lower()], where
     assert first["image_id"].encode() in texts["readings?last=100&"]
-    assert NAME in (study / "private" / "pseudonyms.json").read_text()
+    assert NAME in next(study.glob("private/pseudonyms-*.json")).read_text()
     assert (out / "again" / rows[0]["mask_path"]).read_bytes() == (study / rows[0]["mask_path"]).read_bytes()
 
 

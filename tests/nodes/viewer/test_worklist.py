@@ -11,6 +11,7 @@ from PIL import Image
 from engine.cli.view import view
 from engine.errors import UserError
 from engine.images import ImageFolder, open_image
+from engine.pseudonyms import Pseudonyms
 from nodes.viewer import worklist
 from nodes.viewer.hanging import Hanging
 from tests import dicoms
@@ -50,7 +51,7 @@ def test_a_folder_as_hospitals_export_it(tmp_path):
     assert sorted(folder.open(image_id).n_slices for image_id in found) == [1, 1, 1, 1, 3]
     patients = [folder.patient(image_id) for image_id in found]
     assert sorted(map(patients.count, set(patients))) == [1, 1, 3] and NAME not in json.dumps([*found, *patients])
-    assert enrol(tmp_path) == found and worklist.count_images(tmp_path / "study") == 5
+    assert enrol(tmp_path) == found and len(Pseudonyms(tmp_path / "study").images) == 5
     assert not enrol(tmp_path, "another study").keys() & found.keys()
     assert os.name == "nt" or (tmp_path / "study" / "private").stat().st_mode & 0o077 == 0
 
