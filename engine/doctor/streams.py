@@ -30,7 +30,7 @@ def check_streams(source: "Lsl", screen: Screen | None, listen_s: float) -> Iter
     from nodes.sources.playback import Playback
     from nodes.sources.tobii import Tobii
 
-    visible = sorted(pylsl.resolve_streams(source.search_s + 0.3), key=streams.describe)
+    visible = sorted(pylsl.resolve_streams(1.0), key=streams.describe)
     gaze = streams.Connection("gaze", source.gaze, streams.is_gaze, False).matches(visible)
     events = streams.Connection("events", source.events, streams.is_events, False).matches(visible)
     needs_gaze, needs_events = not isinstance(source, Tobii | Playback), not isinstance(source, Playback)

@@ -30,7 +30,7 @@ class Lsl(Source):
     """Takes the one gaze stream and the one ReadingEvents stream on this machine, and waits for both."""
 
     emits = (Sample, Gaze, Event, Tick, Fault, Stream)
-    search_s: ClassVar[float] = 0.7  # long enough for a second matching stream to show itself
+    search_s: ClassVar[float] = 0.3  # long enough for a second matching stream to show itself
 
     gaze: str | None = None  # a name or source id, where several streams match
     events: str | None = None

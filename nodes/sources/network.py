@@ -15,6 +15,7 @@ from xml.etree import ElementTree
 import pylsl
 
 # liblsl falls back to site-wide discovery on any mistake here, a `#` comment included.
+# MulticastMinRTT is how long it waits before it asks the known peers.
 _CONFIG = """[ports]
 IPv6 = disable
 [multicast]
@@ -22,6 +23,8 @@ ResolveScope = machine
 ListenAddress = 127.0.0.1
 [lab]
 KnownPeers = {{{peers}}}
+[tuning]
+MulticastMinRTT = 0.05
 [log]
 level = -3
 """
