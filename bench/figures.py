@@ -13,7 +13,7 @@ def spread(values):
     """The median of the rounds, and their range."""
 
     def short(value):
-        return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+        return f"{value:,.0f}" if value >= 100 or value == 0 else f"{value:#.3g}"
 
     middle = short(np.median(values))
     return middle if np.size(values) == 1 else f"{middle} ({short(min(values))}–{short(max(values))})"

@@ -1,6 +1,6 @@
-"""Live latency and CPU time of the default graph beside the bare transport, on simulated gaze over LSL.
+"""Live latency and CPU time of the default graph beside the bare transport, ezmsg and Timeflux, on simulated gaze.
 
-python -m bench.latency
+python -m bench.latency samples|labels|placement
 """
 
 import argparse
@@ -10,29 +10,42 @@ import re
 import socket
 import sys
 import tempfile
+from collections import defaultdict
+from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
 
-from bench import rig
+from bench import figures, peers, rig
 from engine import journal, session, study
 from engine.flow import Flow, links_between, run_of
 from engine.messages import Gaze, Reading
-from nodes.sources.network import confine_lsl
 from tests.helpers import ENGINE, write_graph
 
+SHARED = [f"{name}=={version(name)}" for name in ("filelock", "msgspec", "numba", "pylsl", "pyyaml", "pyzmq")]
+PEERS = {
+    "ezmsg": ["ezmsg==3.10.0b5", "ezmsg-lsl==1.17.1", "uvloop", f"pyarrow=={version('pyarrow')}"],
+    "timeflux": ["timeflux==0.17.2", "setuptools<80", "pyarrow==20.0.0"],  # it needs numpy 1
+}
 
-def bare(_folder):
-    return lambda stream, address: [sys.executable, "-m", "bench.contestants.bare", stream, address]
+
+def graph_for(folder, stream, **changes):
+    return write_graph(folder, source={"gaze": f"gaze-{stream}", "events": f"events-{stream}"}, **changes)
 
 
-def ours(folder, **changes):
-    def command(stream, address):
-        source = {"gaze": f"gaze-{stream}", "events": f"events-{stream}"}
-        return [*ENGINE, "run", write_graph(folder, source=source, **changes), "--publish", address]
+def bare(_folder, stream, address):
+    return [sys.executable, "-m", "bench.contestants.bare", stream, address]
 
-    return command
+
+def ours(folder, stream, address, **changes):
+    return [*ENGINE, "run", graph_for(folder, stream, **changes), "--publish", address]
+
+
+def peer(name, *options):
+    python = peers.install(name, *PEERS[name], *SHARED)
+    program = python, "-m", f"bench.contestants.in_{name}"
+    return lambda folder, stream, address: [*program, graph_for(folder, stream), address, *options]
 
 
 @contextlib.contextmanager
@@ -66,67 +79,53 @@ def last_needed(folder):
     return np.array(needed_s)
 
 
-def trial(contestant, rate_hz, seconds, reading_s, seed=0, **options):
-    """The result, and for each reading how long it came after the last sample that it needed."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        result = rig.measure(contestant(folder), rate_hz, seconds, reading_s, seed, **options)
-        assert len(result.sample_s) == int(rate_hz * seconds), "samples were lost"
-        if not result.readings:
-            return result, np.empty(0)
-        arrived_s = np.array(result.readings)[:, 1]
-        needed_s = last_needed(folder)[: len(arrived_s)]
-        return result, arrived_s - needed_s - np.array(result.sample_s)[np.searchsorted(result.pushed_s, needed_s)]
+def samples(result, _folder):
+    p50, p99 = 1e6 * np.percentile(result.sample_s, [50, 99])
+    return {"p50, µs": p50, "p99, µs": p99, "CPU, % of a core": 100 * result.cpu_share}
 
 
-def spread(values, form=".0f"):
-    return f"{np.median(values):{form}} ({min(values):{form}}–{max(values):{form}})"
+def labels(result, folder):
+    """The own share runs from the push of the last sample that the reading needed."""
+    off_s, arrived_s = result.readings.T
+    counted = off_s > result.warm_s
+    p50, p99 = 1000 * np.percentile((arrived_s - last_needed(folder)[: len(off_s)])[counted], [50, 99])
+    whole_ms = 1000 * np.percentile((arrived_s - off_s)[counted], 99)
+    return {"Own p50, ms": p50, "Own p99, ms": p99, "Whole p99, ms": whole_ms, "CPU, %": 100 * result.cpu_share}
 
 
-def samples(contestants, rates_hz, seconds, rounds):
-    print(
-        "| Hz | Contestant | p50 µs | p99 µs | p50 / bare | CPU % of a core | ready s |\n|---|---|---|---|---|---|---|"
-    )
-    for rate_hz in rates_hz:
-        results = {name: [] for name in contestants}
-        for seed in range(rounds):  # interleaved, so that all meet the same machine
-            for name, (contestant, options) in contestants.items():
-                results[name].append(trial(contestant, rate_hz, seconds, 3.0, seed, **options)[0])
-        p50 = {name: np.array([1e6 * np.median(r.sample_s) for r in found]) for name, found in results.items()}
-        for name, found in results.items():
-            p99 = [1e6 * np.percentile(r.sample_s, 99) for r in found]
-            cells = spread(p50[name]), spread(p99), spread(p50[name] / p50["bare"], ".2f")
-            cells += spread([100 * r.cpu_share for r in found], ".1f"), spread([r.ready_s for r in found], ".1f")
-            print(f"| {rate_hz} | {name} | {' | '.join(cells)} |", flush=True)
-
-
-def readings(seconds):
-    """The engine's own share runs from the last needed sample's arrival at the subscriber to the reading's."""
-    print("\n| 600 Hz | Readings | From image_off, ms: p50, p99 | Own share, ms: p50, p99 |\n|---|---|---|---|")
-    for name, changes in (
-        ("default graph", {}),
-        ("with `ivt`", {"fixations": {"use": "ivt"}}),
-        ("analysis in the capture process", {"validation": {"process": "capture"}}),
-    ):
-        result, share_s = trial(functools.partial(ours, **changes), 600, seconds, 0.5)
-        whole_ms = np.percentile([1000 * (arrived - off) for off, arrived in result.readings], [50, 99])
-        own_ms = np.percentile(1000 * share_s, [50, 99])
-        print(f"| {name} | {len(share_s)} | {whole_ms[0]:.1f}, {whole_ms[1]:.1f} | {own_ms[0]:.2f}, {own_ms[1]:.2f} |")
+def compare(contestants, score, reading_s, options):
+    """The contestants take turns, so that all meet the same machine."""
+    rows = defaultdict(lambda: defaultdict(list))
+    for rate_hz in options.rates:
+        for seed in range(options.rounds):
+            for name, contestant in contestants.items():
+                meanwhile = stalled_browser if "browser" in name else contextlib.nullcontext
+                with tempfile.TemporaryDirectory() as folder:
+                    command_for = functools.partial(contestant, Path(folder))
+                    result = rig.measure(command_for, rate_hz, options.seconds, reading_s, seed, meanwhile)
+                    for column, value in score(result, Path(folder)).items():
+                        rows[f"{rate_hz} Hz: {name}"][column].append(value)
+    figures.report(f"latency-{options.table}", rows)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rates", type=int, nargs="*", default=[60, 600, 1200])
+    parser.add_argument("table", choices=["samples", "labels", "placement"])
+    parser.add_argument("--rates", type=int, nargs="+", default=[60, 600, 1200])
     parser.add_argument("--seconds", type=int, default=6)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--reading-seconds", type=int, default=60)
-    arguments = parser.parse_args()
-    confine_lsl()
-    contestants = {"bare": (bare, {}), "engine": (ours, {})}
-    contestants["engine, stalled browser"] = ours, {"meanwhile": stalled_browser}
-    samples(contestants, arguments.rates, arguments.seconds, arguments.rounds)
-    if arguments.reading_seconds:
-        readings(arguments.reading_seconds)
+    parser.add_argument("--only", default="", help="a pattern for the contestants' names")
+    options = parser.parse_args()
+    contestants = {"Engine": ours, "ezmsg": peer("ezmsg")}
+    contestants |= {f"Timeflux, rate {rate}": peer("timeflux", rate) for rate in ("20", "100")}
+    if options.table == "samples":
+        contestants = {"Bare": bare} | contestants
+    elif options.table == "placement":
+        contestants = {"Engine": ours, "Engine, stalled browser": ours}
+        contestants["Engine, `ivt`"] = functools.partial(ours, fixations={"use": "ivt"})
+    peers.isolate()
+    contestants = {name: each for name, each in contestants.items() if re.search(options.only, name)}
+    compare(contestants, *((samples, 5.0) if options.table == "samples" else (labels, 0.3)), options)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ ENVIRONMENTS = Path(os.environ.get("GAZE_PEERS", ".peers")).absolute()
 
 
 def install(name, *requirements, python=sys.executable):
-    """The interpreter of an environment with these packages. The first call needs the network: call before `isolate`."""
+    """The interpreter of an environment with these packages. Installing needs the network: do it before `isolate`."""
     folder = ENVIRONMENTS / name
     interpreter, record = folder / "bin" / "python", folder / "requirements.txt"
     if not record.exists() or record.read_text().splitlines() != list(requirements):
