@@ -40,7 +40,7 @@ def run_of(header: Header, name: str, study: Path, images: Path | None, notify: 
     return Run(name, header.graph, header.session_id, header.origin, study, images, gathered, notify, announce)
 
 
-def describe_crash(name: str, error: Exception) -> str:
+def describe_crash(name: str, error: BaseException) -> str:
     if isinstance(error, UserError):
         return str(error) if f"'{name}'" in str(error) else f"Node '{name}': {error}"
     frames = "".join(traceback.format_tb(error.__traceback__)[1:][-4:])
@@ -54,7 +54,7 @@ class Flow:
         self,
         nodes: dict[str, Node],
         links: list[Link],
-        crashed: Callable[[str, Exception], None],
+        crashed: Callable[[str, BaseException], None],
         send: Callable[[int, Message], None] | None = None,
     ) -> None:
         self.nodes, self._crashed, self._send = nodes, crashed, send
@@ -79,7 +79,7 @@ class Flow:
         try:
             for message in method(*arguments) or ():
                 self.emit(name, message)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self._crashed(name, error)
         finally:
             self.busy = outer

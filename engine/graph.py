@@ -60,6 +60,25 @@ class Graph(msgspec.Struct):
         """The names of the nodes of one built-in kind."""
         return [name for name, spec in self.nodes.items() if spec.use == use]
 
+    def is_foreign(self, name: str) -> bool:
+        """Whether the node runs a user's code or model, which may hang or take its process with it."""
+        from nodes import BUILT_IN
+
+        return self.nodes[name].use not in BUILT_IN.keys() - {"predict"}
+
+    def recording(self) -> list[str]:
+        """The journal and its sources."""
+        return [name for entry in self.using("journal") for name in (entry, *self.nodes[entry].inputs)]
+
+    def shield_recording(self) -> list[str]:
+        """Move foreign nodes out of the processes that record or show images, and give their names. No result changes."""
+        homes = {self.nodes[name].process for name in self.recording() + self.using("viewer")}
+        moved = [name for name, spec in self.nodes.items() if spec.process in homes and self.is_foreign(name)]
+        moved = [name for name in moved if name not in self.recording()]
+        for name in moved:
+            self.nodes[name].process = f"{name}.apart"  # no graph file can give this name
+        return moved
+
     def configure(self, use: str, option: str, **settings: object) -> None:
         """Apply a command-line option to the nodes of one built-in kind."""
         if not self.using(use):

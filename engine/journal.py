@@ -3,11 +3,13 @@
 After the magic line, each record is its length and CRC-32 (two little-endian uint32) and MessagePack.
 """
 
+import contextlib
+import re
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Annotated, Any, BinaryIO, cast, get_args
 
 import msgspec
 
@@ -20,12 +22,13 @@ FORMAT_VERSION = 1
 MAX_RECORD_BYTES = 256 << 20
 _MAGIC = b"gaze journal %d\n" % FORMAT_VERSION
 _FRAME = struct.Struct("<II")
+_INPUT = re.compile(b"..(%s)" % "|".join(kind.__name__ for kind in get_args(Input)).encode(), re.DOTALL)  # its tag
 
 
 class Header(msgspec.Struct):
     """All that a replay needs to give the same rows."""
 
-    session_id: str
+    session_id: Annotated[str, msgspec.Meta(pattern=r"\A[\w-]+\Z")]  # it names files
     created: str  # ISO 8601
     engine_version: str
     origin: str
@@ -48,8 +51,7 @@ def read(path: Path) -> tuple[Header, Iterator[Input]]:
 
 def header(path: Path) -> Header:
     with path.open("rb") as file:
-        found: Header = wire.decoder(Header).decode(_read_opening(file, path))
-    return found
+        return _read_header(file, path)
 
 
 def follow(path: Path, position: int = 0) -> Iterator[tuple[Input, int]]:
@@ -61,29 +63,38 @@ def follow(path: Path, position: int = 0) -> Iterator[tuple[Input, int]]:
     with path.open("rb") as file:
         file.seek(position)
         if not position:
-            _read_opening(file, path)
-        while (data := _read_record(file, path)) is not None:
-            yield decode(data), file.tell()
+            _read_header(file, path)
+        while (message := _read_record(file, path, decode)) is not None:
+            yield message, file.tell()
 
 
-def _read_opening(file: BinaryIO, path: Path) -> bytes:
-    if file.readline(64) != _MAGIC or (data := _read_record(file, path)) is None:
+def _read_header(file: BinaryIO, path: Path) -> Header:
+    if file.readline(64) != _MAGIC or (found := _read_record(file, path, wire.decoder(Header).decode)) is None:
         raise UserError(
             f"{path.name} is not a journal of format {FORMAT_VERSION}. If a newer engine wrote it, upgrade this one."
         )
-    return data
+    return cast(Header, found)
 
 
-def _read_record(file: BinaryIO, path: Path) -> bytes | None:
+def _read_record(file: BinaryIO, path: Path, decode: Callable[[bytes], Any]) -> Any:
     start, frame = file.tell(), file.read(_FRAME.size)
     if len(frame) < _FRAME.size:
         return None
     size, checksum = _FRAME.unpack(frame)
-    if 0 < size <= MAX_RECORD_BYTES:
-        if len(data := file.read(size)) < size:  # its rest may arrive at any moment, and is then no damage
-            return None
-        if zlib.crc32(data) == checksum:
-            return data
-    if file.read(1 << 20).strip(b"\0"):  # after a power cut, a file may end in zeros
-        raise UserError(f"{path.name} is damaged at byte {start}. Restore it from a backup.")
-    return None
+    data = file.read(wanted := min(size, MAX_RECORD_BYTES))
+    if size and zlib.crc32(data) == checksum and len(data) == size:
+        with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError):  # numpy's, for a bad type name
+            return decode(data)
+    # A record that is cut short may be completed at any moment, so nothing more is read of it.
+    elif not _holds_record(data if len(data) < wanted else data + file.read(MAX_RECORD_BYTES)):
+        return None
+    raise UserError(f"{path.name} is damaged at byte {start}. Restore it from a backup.")
+
+
+def _holds_record(data: bytes) -> bool:
+    """Tells damage from a torn tail, which after a power cut may be followed by zeros or anything else."""
+    for match in _INPUT.finditer(data, _FRAME.size):
+        size, checksum = _FRAME.unpack_from(data, match.start() - _FRAME.size)
+        if 0 < size <= len(data) - match.start() and zlib.crc32(data[match.start() : match.start() + size]) == checksum:
+            return True
+    return False

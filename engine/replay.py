@@ -1,15 +1,19 @@
-"""Runs recorded input through a graph's nodes in a plain loop, and completes sessions that crashed."""
+"""Runs recorded input through a graph's nodes in a plain loop."""
 
+import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
+
 from engine import journal, session
-from engine import study as layout
 from engine.errors import UserError
 from engine.flow import Flow, Tell, describe_crash, links_between, run_of
-from engine.messages import Message
+from engine.messages import Gaze, Message, Tick
 from engine.node import Node
+
+CHUNK_ROWS = 8192
 
 
 class NodeError(UserError):
@@ -21,43 +25,65 @@ def warn(text: str) -> None:
 
 
 def replay(
-    header: journal.Header, messages: Iterable[Message], study: Path, images: Path | None, notify: Tell
+    header: journal.Header,
+    messages: Iterable[Message],
+    study: Path,
+    images: Path | None,
+    notify: Tell,
+    kind: type[Flow] = Flow,
 ) -> dict[str, Node]:
     """Returns the nodes, finished."""
 
-    def crashed(name: str, error: Exception) -> None:
+    def crashed(name: str, error: BaseException) -> None:
         if isinstance(error, NodeError):  # from a node further down
             raise error
         raise NodeError(describe_crash(name, error)) from error
 
     graph = header.graph
     nodes = {name: graph.build(name) for name in session.analysis_nodes(graph)}
-    flow = Flow(nodes, links_between(graph, nodes), crashed)
+    flow = kind(nodes, links_between(graph, nodes), crashed)
     for name, node in nodes.items():
         flow.call(name, node.start, run_of(header, name, study, images, notify, notify))
     [entry] = graph.using("journal")
-    for message in messages:
+    for message in in_large_chunks(messages):
         flow.emit(entry, message)
     for name, node in nodes.items():
         flow.call(name, node.finish)
     return nodes
 
 
-def recover(study: Path, notify: Tell = warn) -> None:
-    """Replay each session that was left open. The store skips the rows that it already has."""
-    for folder in sorted(study.glob("open/*")):
-        path = layout.journal_path(study, folder.name)
-        try:
-            if not path.exists():
-                continue
-            with session.claim(study, folder.name) as ours:
-                if not ours:
-                    continue
-                replay(*journal.read(path), study, layout.images_folder(study), notify)
-            session.mark_complete(study, folder.name)
-            notify(f"Session {folder.name} had not ended cleanly. Its readings were restored from the journal.")
-        except (UserError, OSError) as error:
-            notify(
-                f"Session {folder.name} is incomplete, and its raw input is kept. {error}\nMend that, or rebuild "
-                "its readings with `engine process STUDY --out NEW_STUDY --graph GRAPH`."
-            )
+def in_large_chunks(messages: Iterable[Message]) -> Iterator[Message]:
+    """A live journal alternates a little gaze and a tick, and each message costs more than its samples do.
+
+    While every tick's promise is kept, the last of them says all that they do, so the gaze before it can be joined.
+    """
+    gaze: list[Gaze] = []
+    ticks: list[Tick] = []  # at most the last one
+    before = rows = 0  # the gaze messages before that tick, and the samples in all
+
+    def release() -> list[Message]:
+        nonlocal gaze, ticks, before, rows
+        held: list[Message] = [*_joined(gaze[:before]), *ticks, *_joined(gaze[before:])]
+        gaze, ticks, before, rows = [], [], 0, 0
+        return held
+
+    for message in messages:
+        promised_s = ticks[0].t_s if ticks else -math.inf
+        if isinstance(message, Tick) and not message.stalled and message.t_s >= promised_s:
+            ticks, before = [message], len(gaze)
+            continue
+        if isinstance(message, Gaze) and len(message.t_s) and promised_s <= message.t_s[0] < math.inf:
+            if rows >= CHUNK_ROWS or (gaze and gaze[0].eyes_px.shape[1] != message.eyes_px.shape[1]):
+                yield from release()
+            gaze.append(message)
+            rows += len(message.t_s)
+        else:
+            yield from release()
+            yield message
+    yield from release()
+
+
+def _joined(gaze: list[Gaze]) -> list[Gaze]:
+    if len(gaze) < 2:
+        return gaze
+    return [Gaze(np.concatenate([each.t_s for each in gaze]), np.concatenate([each.eyes_px for each in gaze]))]

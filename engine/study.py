@@ -102,8 +102,12 @@ def read_table(study: Path | str, table: str = "readings", columns: Sequence[str
 def read_files(paths: Iterable[Path], columns: Sequence[str] | None = None) -> "pa.Table":
     import pyarrow as pa
 
-    if not (parts := list(pieces(paths, columns))):
-        return pa.table({name: [] for name in columns or ()})
+    return joined(list(pieces(paths, columns)) or [pa.table({name: [] for name in columns or ()})])
+
+
+def joined(parts: Sequence["pa.Table"]) -> "pa.Table":
+    import pyarrow as pa
+
     try:
         return pa.concat_tables(parts, promote_options="permissive").replace_schema_metadata()
     except pa.ArrowTypeError as error:

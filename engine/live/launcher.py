@@ -21,6 +21,7 @@ from engine.flow import Link, links_between, path_of
 from engine.graph import Graph
 from engine.live import protocol
 from engine.live.blinding import Blinding
+from engine.live.patience import Patience
 from engine.live.protocol import LAUNCHER, Beat, Crashed, Data, End, Go, Gone, Plan, Ready, Said
 from engine.live.signals import on_stop
 from engine.live.terminal import Terminal
@@ -41,6 +42,8 @@ def run(graph: Graph, study: Path, images: Path | None, reveal: bool = False) ->
     source = graph.build(graph.nodes[entry].inputs[0])
     if not isinstance(source, Source):
         raise UserError(f"Node '{entry}': its 'inputs' must be a source, such as a node with 'use: lsl'.")
+    for name in graph.shield_recording():
+        print(f"Node '{name}' gets a process of its own, so that no fault of it can end the recording.")
     layout.create(study)
     layout.require(study)
     images = layout.images_folder(study, images or source.own_images(study))
@@ -79,6 +82,7 @@ class Launcher:
         self._header, self._graph, self._study = header, header.graph, study
         self._terminal, self._context, self._watch = terminal, context, Watch(header.graph, study)
         self._links = _links(header.graph)
+        self._patience = Patience({header.graph.nodes[name].process for name in header.graph.recording()})
         self._workers: dict[str, subprocess.Popen[bytes]] = {}
         self._addresses: dict[str, str] = {}
         self._outboxes: dict[str, zmq.Socket[bytes]] = {}
@@ -144,10 +148,13 @@ class Launcher:
                 if self._addresses.keys() == self._workers.keys() and not self.failures:
                     self._begin()
             case Data():
-                message = protocol.message_of(frame, self._links)
-                self._watch.hear(message)
-                if isinstance(message, Reading):
-                    self._terminal.add(message.row)
+                try:
+                    self._watch.hear(message := protocol.message_of(frame, self._links))
+                    if isinstance(message, Reading):
+                        self._terminal.add(message.row)
+                except (ValueError, TypeError, LookupError, AttributeError):  # must not end the recording
+                    if (text := protocol.malformed(link := self._links[frame.link])) not in self.failures:
+                        self._fail([link.sender], text)
             case Said():
                 self._watch.warnings.extend([frame.text] if frame.warning else [])
                 self._terminal.say(frame.text, frame.warning)
@@ -186,8 +193,7 @@ class Launcher:
         """A person's gaze cannot be had again, so its recording goes on if it can. Any other run ends."""
         self.failures.append(text)
         self._watch.crashed += nodes
-        [entry] = self._graph.using("journal")
-        recording = not {entry, *self._graph.nodes[entry].inputs}.intersection(nodes)
+        recording = not set(self._graph.recording()).intersection(nodes)
         if self.began and recording and self._header.origin == "tracker" and self._stop_asked_s is None:
             self._terminal.say(
                 f"{text}\nRaw recording goes on while gaze arrives; readings can be rebuilt from it.", True
@@ -205,6 +211,9 @@ class Launcher:
     def _share_status(self) -> None:
         status = self._watch.status(stopping=self._stop_sent)
         self._terminal.show(status)
+        for process, reason in self._patience.lost(status.health, self._watch.beats, self._stop_sent):
+            self._terminal.say(f"Process '{process}' {reason}, so it is ended.", True)
+            self._workers[process].kill()
         frame = wire.encode(Data(len(self._links) - 1, time.monotonic(), msgspec.Raw(wire.encode(status))))
         for process in {self._watch.running.get(name) for name in self._links[-1].takers} - {None}:
             self._outboxes[str(process)].send(frame)

@@ -73,6 +73,7 @@ class Beat(Frame):
     process: str
     latency_s: dict[str, tuple[float, float]] = {}
     alarms: dict[str, str] = {}  # by node
+    taken_s: float = 0.0  # when it last took a message, or found none
 
 
 class Gone(Frame):
@@ -86,6 +87,11 @@ decode = wire.decoder(Data | Ready | Go | End | Said | Crashed | Beat | Gone).de
 
 def message_of(data: Data, links: list[Link]) -> Any:
     return _decoder(links[data.link].kind).decode(data.message)
+
+
+def malformed(link: Link) -> str:
+    kind = link.kind.rpartition(":")[2]
+    return f"A {kind} from '{link.sender}' is malformed. Check what your own nodes emit, there or before it."
 
 
 @functools.cache

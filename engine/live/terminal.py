@@ -47,10 +47,10 @@ class Terminal:
         self._console.print(f"Warning: {text}" if warning else text, style="yellow" if warning else None)
 
     def add(self, row: dict[str, Any]) -> None:
+        cells = zip(HEADINGS, _cells(row, self._blinding.holds()), strict=True)  # a malformed row fails here
         self._count += 1
         self._latest.append(row)
         if not self._live:
-            cells = zip(HEADINGS, _cells(row, self._blinding.holds()), strict=True)
             self.say(f"reading {self._count}: " + ", ".join(f"{name} {cell}" for name, cell in cells if cell))
 
     def show(self, status: Status) -> None:

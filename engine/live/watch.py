@@ -26,7 +26,7 @@ class Watch:
         limits_deg = [graph.nodes[name].settings["max_offset_deg"] for name in graph.using("validation")]
         self._drift = Drift(min(limits_deg, default=1.0), graph.screen.px_per_deg if graph.screen else 1.0)
         self._study = study
-        self._beats: dict[str, tuple[float, Beat]] = {}
+        self.beats: dict[str, tuple[float, Beat]] = {}
         self._valid_s = self.gaze_s = 0.0  # when gaze was last valid, and last arrived
         self._on_stream: dict[str, str] = {}
 
@@ -47,11 +47,11 @@ class Watch:
             self._drift.add_target(message.values)
 
     def beat(self, beat: Beat) -> None:
-        self._beats[beat.process] = time.monotonic(), beat
+        self.beats[beat.process] = time.monotonic(), beat
 
     def status(self, stopping: bool) -> Status:
         now_s, health = time.monotonic(), []
-        for process, (heard_s, beat) in self._beats.items():
+        for process, (heard_s, beat) in self.beats.items():
             if nodes := [name for name, home in self.running.items() if home == process]:
                 lag_s = max(beat.lag_s, now_s - heard_s - 0.6)
                 health.append(Health(process, nodes, beat.busy, lag_s, beat.latency_s))
@@ -59,7 +59,7 @@ class Watch:
             self._on_stream = self._stream_alarms(now_s)
         alarms = dict(self._on_stream)
         for one in health:
-            alarms |= self._beats[one.process][1].alarms
+            alarms |= self.beats[one.process][1].alarms
             if one.lag_s > (MONITOR_LAG_S if self._monitors.issuperset(one.nodes) else LAG_S):
                 at = f", at node '{one.busy}'" if one.busy else ""
                 alarms[f"lag in {one.process}"] = (

@@ -13,6 +13,7 @@ import msgspec
 import zmq
 
 from engine import journal, session, study, wire
+from engine.errors import UserError
 from engine.flow import describe_crash, run_of
 from engine.live import protocol
 from engine.live.protocol import LAUNCHER, Beat, Crashed, Data, End, Go, Gone, Plan, Ready, Said
@@ -99,9 +100,14 @@ class Worker:
                     self._lag_s = max(self._lag_s, self._turn_taken_s - frame.sent_s)
                     link = self._plan.links[frame.link]
                     if takers := [name for name in link.takers if name in self._flow.nodes]:
-                        message = protocol.message_of(frame, self._plan.links)
-                        for name in takers:
-                            self._flow.deliver(name, message)
+                        try:
+                            message = protocol.message_of(frame, self._plan.links)
+                        except ValueError:
+                            for name in takers:
+                                self._crashed(name, UserError(protocol.malformed(link)))
+                        else:
+                            for name in takers:
+                                self._flow.deliver(name, message)
                 case End():
                     self._input_ended(frame)
                 case Gone():
@@ -164,7 +170,7 @@ class Worker:
             self._flow.call(name, node.finish)
         self._end(name)
 
-    def _crashed(self, name: str, error: Exception) -> None:
+    def _crashed(self, name: str, error: BaseException) -> None:
         self._report(Crashed(name, describe_crash(name, error)))
         self._broken.add(name)
         self._end(name)
@@ -179,7 +185,7 @@ class Worker:
             self._input_ended(end)
 
     def _say(self, warning: bool, text: str) -> None:
-        self._report(Said(text, warning))
+        self._report(Said(str(text), warning))
 
     def _report(self, frame: protocol.Frame) -> None:
         self._post(LAUNCHER, wire.encode(frame))
@@ -189,7 +195,8 @@ class Worker:
             lag_s, self._lag_s = max(self._lag_s, time.monotonic() - self._turn_taken_s - IDLE_S), 0.0
             flow = self._flow
             alarms = {name: str(node.alarm_text) for name, node in flow.nodes.copy().items() if node.alarm_text}
-            self._report(Beat(flow.busy, lag_s if flow.nodes else 0.0, self._plan.process, flow.latency_s(), alarms))
+            lag_s = lag_s if flow.nodes else 0.0
+            self._report(Beat(flow.busy, lag_s, self._plan.process, flow.latency_s(), alarms, self._turn_taken_s))
             time.sleep(BEAT_S)
 
     def _watch_launcher(self) -> None:

@@ -1,0 +1,96 @@
+"""Completes the sessions that crashed, each in a process of its own.
+
+The node that ended a session may well hang or crash again, and must not take with it whoever opens the study.
+"""
+
+import contextlib
+import faulthandler
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from engine import journal, session
+from engine import study as layout
+from engine.errors import UserError
+from engine.flow import Flow, Tell
+from engine.replay import replay, warn
+
+HANG_S = 60.0  # over one message; the first run after installing compiles for a third of this
+ABANDONED_S = 60.0  # a session that began less long ago may just not have its lock yet
+_TAKEN = 3  # the exit code if another command is at it
+
+
+def recover(study: Path, notify: Tell = warn, failed: set[str] | None = None) -> None:
+    """Replay each session that was left open. A caller that polls passes the same `failed` every time."""
+    failed = set() if failed is None else failed
+    for folder in sorted(study.glob("open/*")):
+        try:
+            if folder.name not in failed and _restore(study, folder, notify):
+                notify(f"Session {folder.name} had not ended cleanly. Its readings were restored from the journal.")
+        except (UserError, OSError) as error:
+            failed.add(folder.name)
+            notify(
+                f"Session {folder.name} is incomplete, and its raw input is kept. {error}\nMend that, or rebuild "
+                "its readings with `engine process STUDY --out NEW_STUDY --graph GRAPH`."
+            )
+
+
+def _restore(study: Path, folder: Path, notify: Tell) -> bool:
+    began, hung = layout.journal_path(study, folder.name).exists(), folder / "hung.txt"
+    try:
+        if not began and time.time() < folder.stat().st_mtime + ABANDONED_S:
+            return False
+    except FileNotFoundError:
+        return False
+    with session.claim(study, folder.name) as ours:
+        began = layout.journal_path(study, folder.name).exists()
+    if ours and not began:
+        session.mark_complete(study, folder.name)
+    if not (ours and began):
+        return False
+    if not _has_text(hung):
+        command = [sys.executable, "-P", "-m", __name__, str(study.resolve()), folder.name, str(HANG_S)]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        for line in done.stdout.splitlines():
+            notify(line)
+        if done.returncode == _TAKEN or not folder.exists():
+            return done.returncode == 0
+        if not _has_text(hung):
+            raise UserError(done.stderr.strip()[:1500] or f"Its replay ended early, with code {done.returncode}.")
+    raise UserError(f"A node hung in its replay: {hung} says where. Delete that file to try again.")
+
+
+def _has_text(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def _replay(study: Path, session_id: str, hang_s: float) -> None:
+    """The store skips the rows that it already has."""
+    with contextlib.ExitStack() as held:
+        if not held.enter_context(session.claim(study, session_id)):
+            sys.exit(_TAKEN)
+        header, messages = journal.read(layout.journal_path(study, session_id))
+        hung, armed_s = held.enter_context((study / "open" / session_id / "hung.txt").open("w")), 0.0
+
+        class Watched(Flow):
+            def call(self, *arguments: Any, **keys: Any) -> None:
+                nonlocal armed_s
+                if time.monotonic() > armed_s + hang_s / 10:  # faulthandler's timer needs no GIL
+                    armed_s = time.monotonic()
+                    faulthandler.dump_traceback_later(hang_s, exit=True, file=hung)
+                super().call(*arguments, **keys)
+
+        flow = Watched if any(map(header.graph.is_foreign, session.analysis_nodes(header.graph))) else Flow
+        replay(header, messages, study, layout.images_folder(study), print, flow)
+        faulthandler.cancel_dump_traceback_later()
+    session.mark_complete(study, session_id)
+
+
+if __name__ == "__main__":
+    faulthandler.enable(all_threads=False)
+    try:
+        _replay(Path(sys.argv[1]), sys.argv[2], float(sys.argv[3]))
+    except (UserError, OSError) as error:
+        sys.exit(str(error))
