@@ -1,5 +1,6 @@
 """A study as training cases: one for each image or slice, decoded once and split by patient."""
 
+import os
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -19,6 +20,7 @@ from engine.arrays import Bools, Ints, Records
 from engine.corrections import counted_readings, kind_of
 from engine.errors import UserError
 from engine.images import ImageFolder, open_image
+from engine.images.image import Pixels
 from engine.importing import Importer
 from engine.messages import FIXATION
 from models.masks import expert_mask
@@ -32,6 +34,7 @@ from nodes.labels.model import logit, sigmoid
 from nodes.predict import prepare, shrink
 
 GRID = 30  # cells a side of a case's "dwell"
+MEMORY_SHARE = 0.75  # of the machine's, that the cases may take
 _COLUMNS = [*NEEDED, "reading_id", "reader_label", "flags", "origin", "mask_path"]
 
 Key = tuple[str, int | None]  # image id and slice
@@ -80,9 +83,7 @@ def load(sources: Sources, task: Task, recipe: Recipe) -> Cases:
         if ids and read and not ids.keys() & read.keys():
             raise UserError(f"No image_id in {option} has a reading in the study. They must match exactly.")
     own |= {(image_id, None): [] for image_id in sources.test_labels if image_id not in read}
-    needed = len(own) * recipe.size**2 * 17  # bytes of an image, its masks and its tokens
-    if needed > psutil.virtual_memory().total:
-        raise UserError(f"{len(own):,} images need {needed / 1e9:.0f} GB of memory at this size. Lower --size.")
+    _check_memory(len(own), task, recipe)
 
     given = sources.labels | sources.test_labels
     labels = {key: _label(given.get(key[0]), rows, read[key[0]] > 1) for key, rows in own.items()}
@@ -94,7 +95,7 @@ def load(sources: Sources, task: Task, recipe: Recipe) -> Cases:
     if not keys:
         raise UserError(f"{study} has nothing to train on. {_counted(left_out)}")
     arrays = {name: np.array([columns[key][name] for key in keys]) for name in columns[keys[0]]}
-    arrays["image"] = np.stack([pixels.pop(key) for key in keys])
+    arrays["image"] = pixels[[key in columns for key in own]] if lacking else pixels
     arrays["label"] = np.array([labels[key] for key in keys])
     if task == "classifier":  # the paper's scaling of the number of fixations
         ceiling = np.nanmean([*arrays["time"], 1]) + 2 * np.nanstd([*arrays["time"], 1])
@@ -128,6 +129,17 @@ def load(sources: Sources, task: Task, recipe: Recipe) -> Cases:
     )
     facts = {"readings": n_readings, "origins": origins, "images": counts, "split_by": split_by}
     return Cases(keys, part, arrays, expert, facts | {"left_out": dict(left_out)})
+
+
+def _check_memory(n_cases: int, task: Task, recipe: Recipe) -> None:
+    """Each process holds the images, their masks and a transformer's features."""
+    bytes_per_pixel = (4 if task == "classifier" else 7) + 8 * ("vit" in recipe.backbone)
+    needed = n_cases * recipe.size**2 * bytes_per_pixel * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if needed > (limit := MEMORY_SHARE * psutil.virtual_memory().total):
+        raise UserError(
+            f"{n_cases:,} images need {needed / 1e9:.1f} GB of memory at this size, and this machine can spare "
+            f"{limit / 1e9:.1f}. Lower --size."
+        )
 
 
 def _readings(study: Path) -> tuple[dict[Key, list[Reading]], Counter[str]]:
@@ -165,17 +177,18 @@ def _groups(keys: list[Key], patients: dict[str, str]) -> tuple[list[str], str]:
     return [patients.get(image_id, image_id) for image_id, _ in keys], "patient" if known else "image"
 
 
-def decode(folder: ImageFolder, keys: list[Key], size_px: int) -> tuple[dict[Key, Any], dict[str, str]]:
+def decode(folder: ImageFolder, keys: list[Key], size_px: int) -> tuple[Pixels, dict[str, str]]:
     """Prepared pixels, and the patients that are known. Every bad image is found before giving up."""
-    slices: dict[str, list[Key]] = defaultdict(list)
-    for key in keys:
-        slices[key[0]].append(key)
-    pixels, patients, problems = {}, {}, []
+    slices: dict[str, list[int]] = defaultdict(list)
+    for row, (image_id, _) in enumerate(keys):
+        slices[image_id].append(row)
+    pixels, patients, problems = np.empty((len(keys), size_px, size_px, 3), np.uint8), {}, []
 
     def read(image_id: str, path: Path) -> None:
         try:
             image = open_image(path, image_id)
-            pixels.update({key: prepare(image.pixels(key[1]), size_px) for key in slices[image_id]})
+            for row in slices[image_id]:
+                pixels[row] = prepare(image.pixels(keys[row][1]), size_px)
             if patient := image.patient or folder.patient(image_id):
                 patients[image_id] = patient
         except UserError as error:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from engine.errors import UserError
 from engine.images.image import Pixels
+from engine.study import writing
 from models.train.networks import Network, Transformer
 from nodes.predict import CARD_KEY, Card, Model
 
@@ -50,17 +51,14 @@ def export(whole: Whole, card: Card, prepared: Pixels, path: Path) -> float:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
     program.model.metadata_props[CARD_KEY] = msgspec.json.encode(card).decode()
-    draft = path.with_name(f".{path.name}.draft")
-    try:
-        program.save(draft, external_data=False)
-        model = Model(draft)
+    with writing(path) as draft:
+        draft.write(program.model_proto.SerializeToString())
+        draft.flush()
+        model = Model(Path(draft.name))
         errors = [abs(model.probabilities(prepared[:n]) - expected[:n]).max() for n in (1, len(prepared))]
         if not (error := float(np.max(errors))) <= TOLERANCE:
             raise UserError(
                 f"The exported model differs from PyTorch by {error:.2g}, so it was not written. "
                 "Choose another --backbone, or upgrade torch and onnxruntime and run the command again."
             )
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
     return error

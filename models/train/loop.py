@@ -22,6 +22,7 @@ from engine.arrays import Ints
 from engine.errors import UserError
 from engine.study import write_whole
 from models.train.console import RANK, say, track
+from models.train.cpu import FastConvolutions, keep_freed_memory
 from models.train.networks import Batch, Network, Transformer, is_transformer
 from models.train.recipe import Recipe
 from models.train.step import Step, augment, learning_rate
@@ -37,12 +38,19 @@ def devices() -> Iterator[torch.device]:
     device = torch.device("cpu")
     if torch.cuda.is_available():
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        if device.index >= torch.cuda.device_count():
+            raise UserError(f"This machine has {torch.cuda.device_count()} GPUs. Start one process for each.")
         torch.cuda.set_device(device)
+    else:
+        keep_freed_memory()
     with contextlib.ExitStack() as stack:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
             distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
             stack.callback(distributed.destroy_process_group)
-        yield device
+        try:
+            yield device
+        except torch.OutOfMemoryError:
+            raise UserError("The GPU is out of memory. Lower --size, or the batch with --set batch=N.") from None
 
 
 class Run(NamedTuple):
@@ -66,7 +74,7 @@ class Trainer:
     """Holds the decoded cases on the device for any number of runs, and keeps their files in `folder`."""
 
     def __init__(self, arrays: dict[str, NDArray[Any]], recipe: Recipe, folder: Path, device: torch.device):
-        self.folder, self.device = folder, device
+        self.folder, self.device, self.batch_size = folder, device, recipe.batch
         digest = hashlib.sha256()
         self.data: Batch = {}
         for name, values in arrays.items():
@@ -90,9 +98,9 @@ class Trainer:
         return batch
 
     def apply(self, function: Callable[[Batch], Tensor], rows: Ints, mask: str = "mask") -> NDArray[Any]:
-        with torch.no_grad():
-            parts = [function(self.batch(rows[i : i + 32], mask)) for i in range(0, len(rows), 32)]
-        return torch.cat(parts).cpu().numpy()
+        with torch.no_grad(), FastConvolutions():
+            parts = np.split(rows, range(self.batch_size, len(rows), self.batch_size))
+            return np.concatenate([function(self.batch(part, mask)).cpu().numpy() for part in parts])
 
     def result(self, run: Run, compute: Callable[[Run], dict[str, Any]], keep: bool = False) -> dict[str, Any]:
         """`compute(run)`, unless it finished before. Then its checkpoint is deleted, but for `keep`."""

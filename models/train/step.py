@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional
 
+from models.train.cpu import FastConvolutions
 from models.train.networks import Batch, Network
 from models.train.recipe import Recipe
 
@@ -64,6 +65,8 @@ class Step:
             self.network = nn.parallel.DistributedDataParallel(network)
         self._graph: torch.cuda.CUDAGraph | None = None
         self._warm_steps = 0
+        # Only one: each stream keeps its own copy of a step's memory.
+        self._warm_stream = torch.cuda.Stream() if self.graphed else None  # type: ignore[no-untyped-call]
 
     def __call__(self, batch: Batch, lr: float) -> Tensor:
         """Returns the loss, which stays on the device and is valid until the next call."""
@@ -73,7 +76,7 @@ class Step:
         if self._warm_steps < WARM_STEPS:  # these must not run on the default stream
             self._warm_steps += 1
             torch.cuda.synchronize()
-            with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
+            with torch.cuda.stream(self._warm_stream):
                 loss = self._step(batch)
             torch.cuda.synchronize()
             return loss
@@ -89,7 +92,10 @@ class Step:
 
     def _step(self, batch: Batch) -> Tensor:
         self.optimiser.zero_grad()
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
+        with (
+            torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False),
+            FastConvolutions(),
+        ):
             loss = self.network(batch)
         loss.backward()
         self.optimiser.step()

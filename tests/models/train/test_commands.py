@@ -14,7 +14,8 @@ from tests.helpers import ENGINE
 from tests.studies import TINY, squares
 
 ROOT = Path(__file__).parents[3]
-ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": LOOPBACK}
 
 
 def without_torch(*arguments):

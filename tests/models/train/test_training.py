@@ -1,5 +1,6 @@
 # ruff: noqa: E402
 import json
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from models.train.cases import Sources, load
 from models.train.classifier import Classifiers
 from models.train.methods import METHODS, GazeMtl, helper_target
 from models.train.networks import Convolutional, Segmenter
-from models.train.recipe import make_recipe
+from models.train.recipe import Helper, make_recipe
 from models.train.segmenter import Segmenters
 from nodes.predict import Card, Model
 from tests.studies import TINY
@@ -85,6 +86,17 @@ def test_a_resumed_run_equals_an_unbroken_one(made, tmp_path, monkeypatch, bf16)
     monkeypatch.setattr(loop, "say", said.append)
     assert fit(tmp_path / "broken") == fit(tmp_path / "whole") != fit(tmp_path / "whole", seed=1)
     assert "resuming after epoch 1" in said[0]
+
+
+def test_no_step_reads_a_value_on_the_host():
+    """A CUDA graph cannot hold such a step. Tensors on the meta device have no values to read."""
+    recipe = make_recipe("classifier", **TINY, helpers=dict.fromkeys(get_args(Helper), 1))
+    batch = {name: torch.ones(4) for name in ("label", "weak", "time", "diffusivity")}
+    batch |= {"image": torch.ones(4, 3, 32, 32), "mask": torch.ones(4, 1, 32, 32), "dwell": torch.ones(4, 1, 30, 30)}
+    for kind in *METHODS.values(), Segmenter:
+        loss = kind(recipe, batch).to("meta")({name: each.to("meta") for name, each in batch.items()})
+        loss.backward()
+        assert loss.is_meta
 
 
 def test_augmenting_moves_an_image_and_its_gaze_together():
