@@ -1,46 +1,77 @@
-"""The trainer's accuracy: python -m bench.train DATA WORK segmenter|classifier kvasir|meningioma
+"""The trainer's accuracy, one table at a time: python -m bench.train DATA WORK TABLE [NAME=VALUE...]
 
 Finished runs are kept in WORK, so a benchmark that was stopped goes on where it was.
 """
 
 import argparse
-import dataclasses
 import hashlib
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 from msgspec.structs import replace
 
+from bench import figures
 from bench import train_studies as studies
 from models.labels.study import fit_study
-from models.train import metrics, report
+from models.train import metrics
 from models.train.cases import Sources, load
 from models.train.classifier import Classifiers
 from models.train.loop import Trainer, devices
 from models.train.methods import METHODS
 from models.train.patients import TRAIN
 from models.train.recipe import make_recipe, parse_settings
+from models.train.report import cell
 from models.train.segmenter import Segmenters
 
+NAMES = "kvasir", "meningioma"
 FEW = 16  # labels of each class: all that the weak labels are fitted on, and all that "few labels" has
+FROZEN = {"backbone": "dinov2", "size": 112, "epochs": 8}  # small enough for many runs on a CPU
 
 
-def segmenter_cases(data, work, name, recipe):
-    if name == "meningioma":
-        study = studies.traced(data, work)
-        return load(Sources(study, masks=work / "masks", patients=studies.blocks(work)), "segmenter", recipe)
-    table, images = data / "kvasir/fixations.csv", data / "kvasir/images"
-    cases = load(
-        Sources(studies.process(work / "study", table, images), None, data / "kvasir/masks"), "segmenter", recipe
-    )
-    hulls = load(Sources(studies.process(work / "hull", table, images, mask={"method": "hull"})), "segmenter", recipe)
-    assert hulls.keys == cases.keys
-    cases.arrays["hull"] = hulls.arrays["mask"]
-    return cases
+def show(name, rows):
+    """`rows` is {row: {column: a `metrics.interval`}}."""
+    columns = list(dict.fromkeys(column for cells in rows.values() for column in cells))
+    print(f"\n| | {' | '.join(columns)} |\n{'|---' * (len(columns) + 1)}|")
+    figure = Figure((3.5 + 1.9 * len(columns), 0.8 + 0.27 * len(rows)), layout="constrained")
+    plots = dict(zip(columns, figure.subplots(1, len(columns), sharey=True, squeeze=False)[0], strict=True))
+    for y, (row, cells) in enumerate(rows.items()):
+        print(f"| {row} | {' | '.join(cell(cells[column]) if column in cells else '' for column in columns)} |")
+        for column, each in cells.items():
+            plots[column].errorbar(each["mean"], y, xerr=each["ci95"], fmt="o", color=figures.OURS)
+    for column, axes in plots.items():
+        axes.set(xlabel=column, yticks=range(len(rows)), yticklabels=list(rows), ylim=(len(rows) - 0.4, -0.6))
+        axes.grid(color="0.9")
+    figures.save(figure, name)
 
 
-def classifier_cases(data, work, name, recipe):
-    """The cases, and which of them have the few labels."""
+def segmenter(given):
+    rows, recipe = {}, make_recipe("segmenter", **given.settings)
+    for name in NAMES:
+        data, work, others = given.data, given.work / f"{name}-segmenter", {}
+        if name == "meningioma":
+            sources = Sources(studies.traced(data, work), masks=work / "masks", patients=studies.blocks(work))
+        else:
+            inputs = data / "kvasir/fixations.csv", data / "kvasir/images"
+            sources = Sources(studies.process(work / "study", *inputs), masks=data / "kvasir/masks")
+            others["hull"] = studies.process(work / "hull", *inputs, mask={"method": "hull"})
+        cases = load(sources, "segmenter", recipe)
+        for arm, study in others.items():
+            other = load(Sources(study), "segmenter", recipe)
+            assert other.keys == cases.keys
+            cases.arrays[arm] = other.arrays["mask"]
+        trainer = Trainer(cases.arrays, recipe, work / "runs", given.device)
+        results = Segmenters(cases, trainer, recipe, given.seeds).train({arm: arm for arm in others}).results
+        print("Gaze less expert:", results["equivalence"])
+        for arm, own in results["methods"].items():
+            rows[f"{name}: {arm}"] = {column: each for column, each in own.items() if each["seeds"]}
+    return rows
+
+
+def classifiers(given, name, recipe, few_only=False):
+    """With `few_only`, the other training images lose their labels. Also returns the rows of the few."""
+    data, work = given.data, given.work / f"{name}-classifier"
     if name == "kvasir":
         folder, table, patients = data / "kvasir", data / "kvasir/fixations.csv", {}
         areas = studies.areas(folder / "masks")
@@ -48,76 +79,90 @@ def classifier_cases(data, work, name, recipe):
     else:
         folder, table, patients = work, studies.searched(data, work), studies.blocks(work)
         labels = {path.stem: int(area > 0) for path, area in studies.areas(work / "masks").items()}
-    plain = studies.process(work / "study", table, dwell={"preset": "mets"})
-    sources = Sources(plain, folder / "images", folder / "masks", labels, patients=patients)
-    cases = load(dataclasses.replace(sources, masks=None), "classifier", recipe)
-    ids = sorted(
-        (cases.keys[row][0] for row in cases.rows(TRAIN)), key=lambda each: hashlib.sha256(each.encode()).digest()
-    )
-    few = {each: label for label in (0, 1) for each in [each for each in ids if labels[each] == label][:FEW]}
-    if not (work / "labels.json").exists():
-        fit_study(plain, few, work / "labels.json", gaze_ws=name == "kvasir")  # the default looks for a lesion
-    sources.study = studies.process(work / "weak", table, None, work / "labels.json", dwell={"preset": "mets"})
-    cases = load(sources, "classifier", recipe)
-    return cases, np.array([image_id in few for image_id, _ in cases.keys])
+    if not (model := work / "labels.json").exists():
+        plain = studies.process(work / "study", table)
+        cases = load(Sources(plain, folder / "images", None, labels, patients=patients), "classifier", recipe)
+        fit_study(plain, {cases.keys[row][0]: labels[cases.keys[row][0]] for row in _few(cases)}, model)
+    weak = studies.process(work / "weak", table, None, model)
+    cases = load(Sources(weak, folder / "images", folder / "masks", labels, patients=patients), "classifier", recipe)
+    few = _few(cases)
+    if few_only:
+        cases.arrays["label"][np.setdiff1d(cases.rows(TRAIN), few)] = np.nan
+    return Classifiers(cases, Trainer(cases.arrays, recipe, work / "runs", given.device), recipe, given.seeds), few
 
 
-def few_labels(classifiers, few):
+def _few(cases):
+    rows = sorted(cases.rows(TRAIN), key=lambda row: hashlib.sha256(cases.keys[row][0].encode()).digest())
+    return np.sort([row for y in (0, 1) for row in [row for row in rows if cases.arrays["label"][row] == y][:FEW]])
+
+
+def classifier(given):
+    rows, recipe = defaultdict(dict), make_recipe("classifier", **FROZEN | given.settings)
+    for name in NAMES:
+        results = classifiers(given, name, recipe)[0].train(list(METHODS)).results
+        rows["the weak labels themselves"][name] = metrics.interval([results["weak_label_auroc"]])
+        for method, own in results["methods"].items():
+            rows[method][name] = own["auroc"]
+    return rows
+
+
+def few_labels(given):
     """Validation and test keep their labels. Every run takes the same number of steps."""
-    cases, recipe = classifiers.cases, classifiers.recipe
-    label = np.where((cases.part == TRAIN) & ~few, np.nan, cases.arrays["label"])
-    cases.arrays["label"] = label
-    classifiers.trainer.data["label"].copy_(classifiers.trainer.data["label"].new_tensor(label))
-    classifiers.trainer.data_sha256 += " with few labels"
-    rows, size = np.flatnonzero(few), 10 * few.sum()
-    arms = {
-        "image-only": ("image-only", recipe, rows),
-        "gaze-mtl, paper's helper": ("gaze-mtl", replace(recipe, helpers={"salient_region": 0.5}), rows),
-        "gaze-mtl": ("gaze-mtl", recipe, rows),
-        "gaze-mtl, gaze on all images": ("gaze-mtl", recipe, cases.rows(TRAIN)),
-    }
-    print(f"\nWith {few.sum()} labels: AUROC, and its paired difference from image-only")
-    baseline = None
-    for arm, (method, own, train) in arms.items():
-        runs = [
-            classifiers.run(method, seed, recipe=own)._replace(train=train, epoch_size=int(size))
-            for seed in classifiers.seeds
-        ]
-        auroc = classifiers.figures([classifiers.outcome(method, run) for run in runs])["auroc"]
-        baseline = baseline or auroc["seeds"]
-        print("RESULT", arm, report.cell(auroc), report.cell(metrics.interval(np.subtract(auroc["seeds"], baseline))))
+    rows, recipe = defaultdict(dict), make_recipe("classifier", **FROZEN | given.settings)
+    for name in NAMES:
+        (own, few), alone = classifiers(given, name, recipe, few_only=True), None
+        arms = {
+            "image-only": ("image-only", recipe, few),
+            "gaze-mtl, the paper's helper": ("gaze-mtl", replace(recipe, helpers={"salient_region": 0.5}), few),
+            "gaze-mtl": ("gaze-mtl", recipe, few),
+            "gaze-mtl, gaze on all images": ("gaze-mtl", recipe, own.cases.rows(TRAIN)),
+        }
+        for arm, (method, varied, train) in arms.items():
+            runs = (own.run(method, seed, recipe=varied) for seed in given.seeds)
+            outcomes = [own.outcome(method, run._replace(train=train, epoch_size=10 * len(few))) for run in runs]
+            rows[arm][name] = auroc = own.figures(outcomes)["auroc"]
+            if alone:
+                rows[arm][f"{name}: gain"] = metrics.interval(np.subtract(auroc["seeds"], alone["seeds"]))
+            alone = alone or auroc
+    return rows
+
+
+def analyses(given):
+    own, _ = classifiers(given, "kvasir", make_recipe("classifier", **FROZEN | given.settings))
+    results = own.train(["image-only", "gaze-ws", "gaze-mtl"], curve=True, transfer=True).results
+    rows = defaultdict(dict)
+    for method, points in results["learning_curve"].items():
+        for point in points:
+            rows[f"auroc, {point['images']} images"][method] = point
+        for figure in "recall_small", "recall_medium", "recall_large", "cam_overlap":
+            rows[figure][method] = results["methods"][method][figure]
+    show("train_transfer", results["transfer"])
+    return rows
+
+
+def recipes(given):
+    """The default backbone, on labels alone. Both presets get the same split."""
+    rows = defaultdict(dict)
+    for name in NAMES:
+        for preset in "default", "paper":
+            recipe = make_recipe("classifier", preset, **{"size": 64, "validation_share": 0.1} | given.settings)
+            own, _ = classifiers(given, name, recipe)
+            rows[preset][name] = own.figures(own.outcomes("image-only"))["auroc"]
+    return rows
 
 
 def main():
+    tables = {each.__name__: each for each in (segmenter, classifier, few_labels, analyses, recipes)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("task", choices=["segmenter", "classifier"])
-    parser.add_argument("name", choices=["kvasir", "meningioma"])
+    for folder in "data", "work":
+        parser.add_argument(folder, type=lambda text: Path(text).resolve())
+    parser.add_argument("table", choices=tables)
     parser.add_argument("settings", nargs="*", metavar="NAME=VALUE")
-    parser.add_argument("--preset", default="default")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--methods", nargs="+", default=list(METHODS))
-    parser.add_argument("--analyses", nargs="*", default=[], choices=["few", "curve", "transfer"])
+    parser.add_argument("--seeds", type=lambda text: range(int(text)), default="3")
     given = parser.parse_args()
-    data, work = given.data.resolve(), given.work.resolve() / f"{given.name}-{given.task}"
-    work.mkdir(parents=True, exist_ok=True)
-    recipe, seeds = make_recipe(given.task, given.preset, **parse_settings(given.settings)), range(given.seeds)
-    with devices() as device:
-        if given.task == "segmenter":
-            cases = segmenter_cases(data, work, given.name, recipe)
-            trainer = Trainer(cases.arrays, recipe, work / "runs", device)
-            trained = Segmenters(cases, trainer, recipe, seeds).train(
-                {"hull": "hull"} if "hull" in cases.arrays else {}
-            )
-        else:
-            cases, few = classifier_cases(data, work, given.name, recipe)
-            trainer = Trainer(cases.arrays, recipe, work / "runs", device)
-            classifiers = Classifiers(cases, trainer, recipe, seeds)
-            trained = classifiers.train(given.methods, "curve" in given.analyses, "transfer" in given.analyses)
-            if "few" in given.analyses:
-                few_labels(classifiers, few)
-    report.write(work, given.task, trained, cases, trainer, recipe, 0)
+    given.settings = parse_settings(given.settings)
+    with devices() as given.device:
+        show(f"train_{given.table}", tables[given.table](given))
 
 
 if __name__ == "__main__":

@@ -1,13 +1,17 @@
 """The trainer beside a plain PyTorch loop: python -m bench.train_speed DATA WORK [NAME=VALUE...]
 
-Both get the same model, batch, learning rate and images: Kvasir's as JPEGs of 1024x1024, large against small polyps.
-Each time covers training and validation; the whole time also covers set-up, decoding and checkpoints.
+Both get the same model, batch, learning rate and images: meningioma crops with and without tumour, as JPEGs that are
+1024 pixels wide for an input of 224, and smaller in proportion. Each run has a process of its own. An epoch's time
+covers training and validation; the whole time also covers set-up, decoding and checkpoints.
 """
 
 import argparse
+import multiprocessing
 import os
 import tempfile
 import time
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -17,18 +21,13 @@ from msgspec.structs import replace
 from PIL import Image
 from torchvision import transforms
 
-from bench.train_studies import areas
+from bench import figures
+from bench import train_studies as studies
 from engine.images import ImageFolder
 from models.train import loop, metrics
 from models.train.cases import decode
 from models.train.methods import ImageOnly
 from models.train.recipe import make_recipe, parse_settings
-from models.train.report import cell
-
-
-def cpu_s():
-    """With that of loader processes that have ended."""
-    return sum(os.times()[:4])
 
 
 class Jpegs(torch.utils.data.Dataset):
@@ -44,14 +43,15 @@ class Jpegs(torch.utils.data.Dataset):
         return self.transform(Image.open(self.paths[i]).convert("RGB")), self.labels[i]
 
 
-def plain(paths, labels, parts, recipe, seed, device, mark):
+def plain(paths, labels, parts, recipe, seed, mark):
     torch.manual_seed(seed)
-    data, workers = Jpegs(paths, labels, recipe.size), min(4, os.cpu_count())
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    data, workers = Jpegs(paths, labels, recipe.size), 4 if device == "cuda" else 0  # a CPU has no idle core
     train, validation, test = (
         torch.utils.data.DataLoader(torch.utils.data.Subset(data, rows), recipe.batch, i == 0, num_workers=workers)
         for i, rows in enumerate(parts)
     )
-    model = timm.create_model(recipe.backbone, pretrained=True, num_classes=2).to(device)
+    model = timm.create_model(recipe.backbone, pretrained=recipe.pretrained, num_classes=2).to(device)
     optimiser = torch.optim.Adam(model.parameters(), recipe.lr)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, recipe.epochs * len(train))
 
@@ -72,28 +72,37 @@ def plain(paths, labels, parts, recipe, seed, device, mark):
             lowest, best = error, {name: each.clone() for name, each in model.state_dict().items()}
     mark()
     model.load_state_dict(best)
-    return scores(test)
+    return scores(test) if len(test) else []
 
 
-def ours(paths, labels, parts, recipe, seed, device, mark):
+def ours(paths, labels, parts, recipe, seed, mark):
     class Timed(loop.Trainer):
         def _epoch(self, *arguments):
             mark()
             return super()._epoch(*arguments)
 
-    def images(rows):
-        keys = [(paths[row].name, None) for row in rows]
-        pixels, _ = decode(ImageFolder(paths[0].parent), keys, recipe.size)
-        return np.stack([pixels[key] for key in keys])
-
     train, validation, test = parts
-    used = np.append(train, validation)
-    with tempfile.TemporaryDirectory() as folder:
-        trainer = Timed({"image": images(used), "label": labels[used]}, recipe, Path(folder), device)
+    keys, loop.say = [(path.name, None) for path in paths], lambda _: None
+    with tempfile.TemporaryDirectory() as folder, loop.devices() as device:
+        images, _ = decode(ImageFolder(paths[0].parent), keys, recipe.size)
+        trainer = Timed({"image": images, "label": labels}, recipe, Path(folder), device)
         network, _ = trainer.fit(ImageOnly, loop.Run("speed", recipe, seed, train, validation, len(train)))
         mark()
-    tester = loop.Trainer({"image": images(test)}, recipe, Path(), device)
-    return tester.apply(network.probability, np.arange(len(test)))[:, 1]
+    return trainer.apply(network.probability, test)[:, 1] if len(test) else []
+
+
+def timed(train, cpu_time, paths, labels, parts, recipe, seed):
+    def mark():
+        marks.append((sum(os.times()[:2]) if cpu_time else time.perf_counter(), os.times().system))
+
+    marks = []
+    mark()
+    if train is plain:  # its loader's workers start as in any script, not as this process did
+        multiprocessing.set_start_method(None, force=True)
+    auroc = metrics.auroc(labels[parts[2]], train(paths, labels, parts, recipe, seed, mark))
+    epoch_s, system_s = np.median(np.diff(marks[1:], axis=0), 0)
+    found = {"Epoch, s": epoch_s, "Of it in the kernel, s": system_s, "All epochs, s": marks[-1][0] - marks[0][0]}
+    return found | ({} if auroc is None else {"Test AUROC": auroc})
 
 
 def main():
@@ -101,42 +110,35 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("settings", nargs="*", metavar="NAME=VALUE")
-    parser.add_argument("--images", nargs=3, type=int, default=[512, 64, 142], metavar=("TRAIN", "VALIDATION", "TEST"))
+    parser.add_argument("--images", nargs=3, type=int, default=[448, 64, 192], metavar=("TRAIN", "VALIDATION", "TEST"))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--cpu-time", action="store_true", help="CPU seconds, for a machine that has other work")
     given = parser.parse_args()
-    fixed = {"augment": False, "schedule": "cosine", "min_steps": 1}
-    recipe = make_recipe("classifier", **fixed | parse_settings(given.settings))
-    shares = areas(given.data / "kvasir/masks")
-    labels = (np.array(list(shares.values())) > np.median(list(shares.values()))).astype(int)
-    paths = [given.work / "jpegs" / mask.name for mask in shares][: sum(given.images)]
-    paths[0].parent.mkdir(parents=True, exist_ok=True)
+    recipe = make_recipe("classifier", **{"augment": False, "min_steps": 1} | parse_settings(given.settings))
+    studies.searched(given.data, crops := given.work / "meningioma-classifier")
+    areas, blocks = studies.areas(crops / "masks"), studies.blocks(crops)
+    masks = sorted(areas, key=lambda mask: blocks[mask.stem])[: sum(given.images)]
+    labels, side = np.array([areas[mask] > 0 for mask in masks], int), 1024 * recipe.size // 224
+    paths = [given.work / f"jpegs-{side}" / f"{mask.stem}.jpg" for mask in masks]
+    paths[0].parent.mkdir(exist_ok=True)
     for path in paths:
         if not path.exists():
-            Image.open(given.data / "kvasir/images" / path.name).resize((1024, 1024)).save(path, quality=90)
+            Image.open(crops / "images" / f"{path.stem}.png").resize((side, side)).save(path, quality=90)
     parts = np.split(np.arange(len(paths)), np.cumsum(given.images)[:2])
     arms = {
-        "plain loop": (plain, recipe),
-        "ours": (ours, recipe),
-        "ours, nothing frozen": (ours, replace(recipe, frozen_stages=0)),
+        "Plain loop": (plain, recipe),
+        "Engine, nothing frozen": (ours, replace(recipe, frozen_stages=0)),
+        "Engine, default": (ours, recipe),
     }
-    clock, loop.say, rows = cpu_s if given.cpu_time else time.perf_counter, lambda _: None, {arm: [] for arm in arms}
-    with loop.devices() as device:
+    rows = {arm: defaultdict(list) for arm in arms}
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         for seed in range(given.seeds):
             for arm, (train, own) in arms.items():
-                marks = [clock()]
-                scores = train(paths, labels, parts, own, seed, device, lambda marks=marks: marks.append(clock()))
-                times = {"epoch_s": float(np.median(np.diff(marks[1:]))), "whole_s": marks[-1] - marks[0]}
-                rows[arm].append(times | {"auroc": metrics.auroc(labels[parts[2]], scores)})
-                print(arm, seed, rows[arm][-1], flush=True)
-    figures = {arm: metrics.over_seeds(runs) for arm, runs in rows.items()}
-    print(f"\n{recipe.backbone}, {recipe.size} px, batch {recipe.batch}, {recipe.epochs} epochs, on {device}")
-    for arm, own in figures.items():
-        times = (
-            f"{name} {own[name]['mean']:.2f} ({figures['plain loop'][name]['mean'] / own[name]['mean']:.2f}x)"
-            for name in ("epoch_s", "whole_s")
-        )
-        print(f"{arm:22}", *times, f"AUROC {cell(own['auroc'])}", sep="  ")
+                found = pool.submit(timed, train, given.cpu_time, paths, labels, parts, own, seed).result()
+                print(arm, seed, found, flush=True)
+                for column, value in found.items():
+                    rows[arm][column].append(value)
+    figures.report(f"train_speed_{recipe.size}", rows, f"{recipe.backbone}, {recipe.size} px, {recipe.epochs} epochs")
 
 
 if __name__ == "__main__":

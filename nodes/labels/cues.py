@@ -12,7 +12,7 @@ from engine.node import Columns
 from nodes.jit import kernel
 
 # In the order in which `measure` returns them.
-COLUMNS: Columns = {"centre_x": float, "asymmetry_s": float, "peak_dwell_s": float}
+COLUMNS: Columns = {"centre_x": float, "asymmetry_s": float, "peak_dwell_s": float, "spread": float}
 SUSPECT_COLUMNS: Columns = dict.fromkeys(("suspect_x", "suspect_y", "suspect_area", "suspect_share"), float)
 
 COARSE, FINE = 0.085, 0.04  # Gaussian widths: about those of a lung zone and of a small lesion
@@ -28,13 +28,15 @@ def measure(fixations: Records, midline_x: float) -> tuple[float, ...]:
     The asymmetry is the energy of the smoothed dwell less its mirror image about `midline_x`, scaled so
     that a reading spent on one spot far from the midline scores its whole duration. A share of
     the squared peak is added, which also keeps the logarithm of a perfectly even reading finite.
+    The spread is the smoothed dwell's root mean square distance from its centre.
     """
     lopsided, near, dwell = np.zeros((CELLS, CELLS)), np.zeros((CELLS, CELLS)), np.zeros((CELLS, CELLS))
-    total_s = moment = 0.0
+    total_s = sum_x = sum_y = squares = 0.0
     for fixation in fixations:
         if fixation["on_image"]:
             x, y, duration_s = fixation["x"], fixation["y"], fixation["duration_s"]
-            total_s, moment = total_s + duration_s, moment + x * duration_s
+            total_s, squares = total_s + duration_s, squares + (x * x + y * y) * duration_s
+            sum_x, sum_y = sum_x + x * duration_s, sum_y + y * duration_s
             dwell[min(int(y * CELLS), CELLS - 1), min(int(x * CELLS), CELLS - 1)] += duration_s
             own, mirrored, down = _bell(x, COARSE), _bell(2 * midline_x - x, COARSE), _bell(y, COARSE)
             fine_across, fine_down = _bell(x, FINE), _bell(y, FINE)
@@ -54,7 +56,8 @@ def measure(fixations: Records, midline_x: float) -> tuple[float, ...]:
             if near[row, column] >= REGION_LEVEL * peak_s:
                 area, inside_s = area + 1, inside_s + dwell[row, column]
     asymmetry_s = (energy / (2 * math.pi * (COARSE * CELLS) ** 2) + PEAK_WEIGHT * peak_s**2) / total_s
-    return moment / total_s, asymmetry_s, peak_s, peak_x, peak_y, area / CELLS**2, inside_s / total_s
+    spread = math.sqrt(squares / total_s - (sum_x / total_s) ** 2 - (sum_y / total_s) ** 2 + FINE**2)
+    return sum_x / total_s, asymmetry_s, peak_s, spread, peak_x, peak_y, area / CELLS**2, inside_s / total_s
 
 
 @kernel

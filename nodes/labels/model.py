@@ -44,7 +44,7 @@ class Base(msgspec.Struct, tag_field="method", forbid_unknown_fields=True, kw_on
 class Asymmetry(Base, tag="asymmetry", kw_only=True):
     """Logistic regression on cues that are standardised per reader."""
 
-    weights: tuple[float, float, float]  # of `baseline.CUES`
+    weights: tuple[float, float, float, float]  # of `baseline.CUES`
     intercept: float
     readers: list[Baseline] = []
     typical: Baseline | None = None  # stands in for a new reader's own baseline
@@ -85,7 +85,7 @@ def label_free(prevalence: float = PREVALENCE, symmetric: bool = True) -> Asymme
     """The model whose mean probability, and whose share of positive labels, are about `prevalence`."""
     intercept = logit(prevalence) * math.sqrt(1 + 0.346 * STEEPNESS**2)  # mean of a logistic-normal
     threshold = sigmoid(intercept - NormalDist(0, STEEPNESS).inv_cdf(prevalence))
-    weights = (STEEPNESS, 0.0, 0.0) if symmetric else (0.0, STEEPNESS, 0.0)
+    weights = (STEEPNESS, 0.0, 0.0, 0.0) if symmetric else (0.0, STEEPNESS, 0.0, 0.0)
     return Asymmetry(prevalence=prevalence, threshold=threshold, weights=weights, intercept=intercept)
 
 

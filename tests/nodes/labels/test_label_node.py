@@ -67,8 +67,9 @@ def test_cues_equal_their_definition(points, midline_x):
     total_s, excess = duration_s.sum(), heat(x, cues.COARSE) - heat(2 * midline_x - x, cues.COARSE)
     peak_s = heat(x, cues.FINE).max()
     asymmetry_s = ((excess**2).sum() / (2 * np.pi * (25 * cues.COARSE) ** 2) + peak_s**2 / 4) / total_s
-    expected = x @ duration_s / total_s, asymmetry_s, peak_s
-    assert cues.measure(fixations_of(points), midline_x)[:3] == pytest.approx(expected)
+    spread = np.sqrt(sum(np.cov(each, aweights=duration_s, bias=True) for each in (x, y)) + cues.FINE**2)
+    expected = x @ duration_s / total_s, asymmetry_s, peak_s, spread
+    assert cues.measure(fixations_of(points), midline_x)[:4] == pytest.approx(expected)
 
 
 def test_asymmetry_by_hand_ignoring_gaze_off_the_image():
@@ -151,8 +152,8 @@ def test_gaze_ws_is_naive_bayes_and_needs_no_warm_up(label):
 @pytest.mark.parametrize("pace", [1e-3, 1, 5])
 def test_a_models_baseline_is_used_only_at_its_own_pace(label, pace):
     model, warnings = label_free(), []
-    means = np.log([*cues.measure(fixations_of(EVEN), 0.5)[1:3], 4])
-    model.readers = [Baseline("real", "a", 400, 0.5, tuple(means.tolist()), (1, 0.2, 0.2))]
+    means = np.log([*cues.measure(fixations_of(EVEN), 0.5)[1:3], 4, 0.3])
+    model.readers = [Baseline("real", "a", 400, 0.5, tuple(means.tolist()), (1, 0.2, 0.2, 0.1))]
     node = label(model, notify=warnings.append)
     labels = [read(node, points, pace)["weak_label"] for points in [EVEN] * 6 + [LOPSIDED]]
     assert labels[3:] == [0, 0, 0, 1]
