@@ -5,6 +5,7 @@ import that is killed is completed like any session. A file's session is named a
 """
 
 import copy
+import functools
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from engine.graph import Graph
 from engine.messages import Gaze, Input, Tick
 from engine.replay import replay
 from engine.screen import Screen
+
+_default_graph = functools.cache(graph_file.default)
 
 
 @dataclass
@@ -51,7 +54,7 @@ class Importer:
             session_id = f"file-{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
         if layout.journal_path(self.study, session_id).exists():
             return None
-        graph = copy.deepcopy(self.graph) or graph_file.default()
+        graph = copy.deepcopy(self.graph or _default_graph())
         graph.screen = recording.screen or graph_file.DEFAULT_SCREEN  # which a fixation table never uses
 
         def records() -> Iterator[bytes]:
@@ -65,7 +68,7 @@ class Importer:
 
     def _add_session(self, path: Path) -> str | None:
         source = path.resolve().parents[1]
-        header, messages = journal.read(path)
+        header = journal.header(path)
         if (source / "open" / header.session_id).exists():
             with session.claim(source, header.session_id) as ended:
                 if not ended:
@@ -77,7 +80,7 @@ class Importer:
             kept = {} if self.graph else {k: v for k, v in header.gathered.items() if k not in changed}
             created, header = header.created, self._prepare(graph, header.session_id, header.origin, kept)
             header.created = created
-        return self._add(header, map(journal.record, messages))
+        return self._add(header, journal.records(path))
 
     def _prepare(
         self, graph: Graph, session_id: str, origin: str, kept: dict[str, object] | None = None
@@ -108,7 +111,8 @@ class Importer:
 
     def _reporting(self, messages: Iterable[Input], count: int) -> Iterator[Input]:
         for done, message in enumerate(messages):
-            self.progress(0.5 + done / count / 2)
+            if done % (1 + count // 200) == 0:
+                self.progress(0.5 + done / count / 2)
             yield message
 
 

@@ -37,7 +37,10 @@ class Header(msgspec.Struct):
 
 
 def record(message: object) -> bytes:
-    data = wire.encode(message)
+    return _framed(wire.encode(message))
+
+
+def _framed(data: bytes) -> bytes:
     return _FRAME.pack(len(data), zlib.crc32(data)) + data
 
 
@@ -66,6 +69,13 @@ def follow(path: Path, position: int = 0) -> Iterator[tuple[Input, int]]:
             _read_header(file, path)
         while (message := _read_record(file, path, decode)) is not None:
             yield message, file.tell()
+
+
+def records(path: Path) -> Iterator[bytes]:
+    """Each input as `record` gives it, checked but not decoded."""
+    with path.open("rb") as file:
+        _read_header(file, path)
+        yield from iter(lambda: _read_record(file, path, _framed), None)
 
 
 def _read_header(file: BinaryIO, path: Path) -> Header:

@@ -2,11 +2,14 @@
 
 import typing
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from engine import study as layout
 from engine.errors import UserError
 from engine.graph import Graph
 from engine.messages import FIXATION, Reading
@@ -45,3 +48,13 @@ def fixation_table(readings: Iterable[Reading]) -> pa.Table:
     for name in FIXATION.names or ():
         table = table.append_column(name, pa.array(records[name], from_pandas=True))  # NaN becomes null
     return table
+
+
+def fixations_of(study: Path, readings: pa.Table, columns: Sequence[str]) -> pa.Table:
+    """Those of these readings, with their `reading_id`. All of the table may not fit in memory."""
+    parts = [fixation_table([]).select(["reading_id", *columns])]
+    sessions = readings.group_by("session_id", use_threads=False).aggregate([("reading_id", "list")])
+    for session_id, ids in zip(sessions["session_id"].to_pylist(), sessions["reading_id_list"], strict=True):
+        for part in layout.pieces(layout.table_files(study, "fixations", session_id), parts[0].column_names):
+            parts.append(part.filter(pc.is_in(part["reading_id"], ids.values)))
+    return layout.joined(parts)

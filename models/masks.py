@@ -1,10 +1,13 @@
 """Fitting the natural-viewing mask model to a few expert masks."""
 
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold
 
@@ -15,7 +18,7 @@ from engine.images import ImageFolder, open_image
 from engine.images.folder import EXTENSIONS
 from engine.images.image import Pixels
 from engine.messages import FIXATION
-from engine.study import read_table
+from engine.tables import fixations_of
 from nodes.masks.model import CUES, MaskModel
 from nodes.masks.natural import Evidence, fitted_score
 from nodes.masks.patch import Patch, rescaled
@@ -86,12 +89,17 @@ def read_examples(study: Path, images: Path, masks: Path, notify: Callable[[str]
         raise UserError(f"The folder {masks} does not exist. Give the expert masks' folder with --masks.")
     pictures, experts = ImageFolder(images, study), ImageFolder(masks)
     examples: list[Example] = []
-    for row, fixations in _viewings(study):
-        image_id, slice = row["image_id"], row["slice"]
+
+    @functools.lru_cache(1)  # readings come by image
+    def outlined(image_id: str, slice: int | None) -> tuple[Pixels, Bools] | None:
         expert = expert_mask(pictures, experts, image_id, slice)
-        if expert is not None and expert.any():
-            image = pictures.open(image_id)
-            examples.append(Example.of(image_id, rescaled(fixations, row, image.size_px), image.pixels(slice), expert))
+        return (pictures.open(image_id).pixels(slice), expert) if expert is not None and expert.any() else None
+
+    has_mask = functools.lru_cache(1)(lambda image_id: _mask_name(pictures, experts, image_id) is not None)
+    for row, fixations in _viewings(study, has_mask):
+        if pair := outlined(row["image_id"], row["slice"]):
+            height, width = pair[1].shape
+            examples.append(Example.of(row["image_id"], rescaled(fixations, row, (width, height)), *pair))
         if len(examples) == MAX_READINGS:
             notify(f"Using the first {MAX_READINGS} readings with an expert mask; more would add nothing.")
             break
@@ -103,12 +111,15 @@ def read_examples(study: Path, images: Path, masks: Path, notify: Callable[[str]
     return examples
 
 
+def _mask_name(pictures: ImageFolder, experts: ImageFolder, image_id: str) -> str | None:
+    names = [image_id, *pictures.names(image_id)]
+    names += [name.rpartition(".")[0] for name in names if name.lower().endswith(EXTENSIONS)]
+    return next(filter(experts.find, dict.fromkeys(names)), None)
+
+
 def expert_mask(pictures: ImageFolder, experts: ImageFolder, image_id: str, slice: int | None) -> Bools | None:
     """The mask that is named as the id or, since a pseudonym hides it, as the image's file. None if there is none."""
-    names = [image_id]
-    names += pictures.names(image_id)
-    names += [name.rpartition(".")[0] for name in names if name.lower().endswith(EXTENSIONS)]
-    if (name := next(filter(experts.find, names), None)) is None:
+    if (name := _mask_name(pictures, experts, image_id)) is None:
         return None
     image, outline = pictures.open(image_id), open_image(experts.path(name), f"{image_id} (expert mask)")
     if (outline.size_px, outline.n_slices) != (image.size_px, image.n_slices):
@@ -130,20 +141,19 @@ def lesion_of(expert: Pixels) -> Bools:
     return levels > (brightest // 2 if brightest > 63 else 0)
 
 
-def _viewings(study: Path) -> Iterator[tuple[dict[str, Any], Records]]:
-    """The row and the fixations of each reading that `natural_mask` would be given."""
-    names = list(FIXATION.names or ())
-    table = read_table(study, "fixations", ["reading_id", *names]).sort_by("start_s")
-    fixations = np.empty(len(table), FIXATION)
-    for name in names:
-        fixations[name] = table[name].to_numpy()
-    groups = table.select(["reading_id"]).append_column("row", [np.arange(len(table))])
-    groups = groups.group_by("reading_id", use_threads=False).aggregate([("row", "list")])
-    rows = dict(zip(groups["reading_id"].to_pylist(), groups["row_list"], strict=True))
-    columns = ["reading_id", "image_id", "slice", "reader_label", "start_s", "width_px", "height_px"]
-    readings = counted_readings(study, columns)
-    for reading in readings.sort_by([("image_id", "ascending"), ("start_s", "ascending")]).to_pylist():
-        if reading["reading_id"] in rows and reading["reader_label"] != 0:
-            own = fixations[rows[reading["reading_id"]].values.to_numpy()]
+def _viewings(study: Path, is_wanted: Callable[[str], bool]) -> Iterator[tuple[dict[str, Any], Records]]:
+    """The row and the fixations of each reading of a wanted image that `natural_mask` would be given."""
+    columns = ["reading_id", "session_id", "image_id", "slice", "reader_label", "start_s", "width_px", "height_px"]
+    readings = counted_readings(study, columns).sort_by([("image_id", "ascending"), ("start_s", "ascending")])
+    labelled = enumerate(zip(readings["image_id"].to_pylist(), readings["reader_label"].to_pylist(), strict=True))
+    wanted = (number for number, (image_id, label) in labelled if label != 0 and is_wanted(image_id))
+    while numbers := list(itertools.islice(wanted, 2 * MAX_READINGS)):
+        table = fixations_of(study, some := readings.take(numbers), FIXATION.names or ()).sort_by("start_s")
+        fixations = np.empty(len(table), FIXATION)
+        for name in FIXATION.names or ():
+            fixations[name] = table[name].to_numpy()
+        owner = pc.index_in(table["reading_id"], some["reading_id"]).to_numpy()
+        for number, reading in enumerate(some.to_pylist()):
+            own = fixations[owner == number]
             if own["on_image"].any() and not own["tracing"].any():
                 yield reading, own

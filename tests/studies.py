@@ -1,17 +1,23 @@
-"""Small studies to train on. An abnormal image has a bright square, which the made-up reader stares at."""
+"""Small made-up studies."""
 
+import contextlib
 from types import SimpleNamespace
 
 import cv2
 import numpy as np
+import pytest
 
+from engine import graph_file, journal, session
 from engine import study as layout
+from engine.flow import Flow, links_between, run_of
 from engine.importing import Importer
+from engine.messages import Look
 
 TINY = {"backbone": "test_resnet", "pretrained": False, "size": 32, "epochs": 2, "lr": 1e-2}
 
 
 def squares(root, count=40, with_masks=True, first=0):
+    """To train on. An abnormal image has a bright square, which the reader stares at."""
     made = SimpleNamespace(study=root / "study", images=root / "images", masks=root / "masks", labels={})
     rng, lines = np.random.default_rng(first), ["image_id,x,y,duration_s"]
     for number in range(first, first + count):
@@ -29,3 +35,35 @@ def squares(root, count=40, with_masks=True, first=0):
     layout.images_folder(made.study, made.images if with_masks else None)
     Importer(made.study, None, None, None, {}, print, lambda _: None).add(root / "fixations.csv")
     return made
+
+
+class Live:
+    """A running session whose readings are stored one by one, with a single fixation each."""
+
+    def __init__(self, study, session_id, images=None, graph=None):
+        layout.create(study)
+        graph = graph or graph_file.default()
+        graph.screen = graph_file.DEFAULT_SCREEN
+        images = layout.images_folder(study, images)
+        header = session.prepare(graph, session_id, "tracker", study, images, False, print)
+        self._study, self._id, self._rng = study, session_id, np.random.default_rng(list(session_id.encode()))
+        self.held = contextlib.ExitStack()  # closing it is what a crash does
+        self.held.enter_context(session.lock(study, session_id, "owner"))
+        layout.journal_path(study, session_id).write_bytes(journal.opening(header))
+        nodes = {name: graph.build(name) for name in session.analysis_nodes(graph)}
+        self._flow = Flow(nodes, links_between(graph, nodes), lambda _name, error: pytest.fail(repr(error)))
+        for name, node in nodes.items():
+            node.start(run_of(header, name, study, images, print, print))
+
+    def read(self, image_id, stored=True, **keys):
+        look = Look(image_id, *self._rng.uniform(0.2, 0.8, (3, 1)), **keys)
+        with layout.journal_path(self._study, self._id).open("ab") as file:
+            file.write(journal.record(look))
+        if stored:
+            self._flow.emit("journal", look)
+            self._flow.nodes["store"].idle()
+
+    def end(self):
+        self._flow.nodes["store"].finish()
+        self.held.close()
+        session.mark_complete(self._study, self._id)

@@ -1,6 +1,7 @@
 """A study's masks as PNG, NIfTI or DICOM SEG files, with a table that says what each file shows."""
 
 import functools
+import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -70,9 +71,12 @@ class Masks:
         if self._open is None:
             info = PngInfo()
             info.add_text("Description", description)
-            for row, mask in [(row, self._read(row, None)) for row in rows]:
-                name = f"{row['reading_id']}.png"
-                PIL.Image.fromarray(mask * np.uint8(255)).save(self._out / name, pnginfo=info, compress_level=1)
+            encoded = [io.BytesIO() for _ in rows]  # all before any is written, so that no stack is left in part
+            for row, file in zip(rows, encoded, strict=True):
+                mask = PIL.Image.fromarray(self._read(row, None) * np.uint8(255))
+                mask.save(file, "PNG", pnginfo=info, compress_level=1)
+            for row, file in zip(rows, encoded, strict=True):
+                (self._out / (name := f"{row['reading_id']}.png")).write_bytes(file.getvalue())
                 yield row, name
             return
         image = self._open(rows[0]["image_id"])

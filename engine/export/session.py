@@ -12,7 +12,7 @@ import numpy as np
 
 from engine import events, journal
 from engine.arrays import Floats
-from engine.messages import Event, Fault, Gaze
+from engine.messages import Event, Fault, Gaze, Look
 
 BLOCK_ROWS = 32_768
 LATE_S = 1.0  # more than either stream may lag
@@ -46,6 +46,8 @@ class Session:
         self._length = 0  # a live journal grows meanwhile
         changes = []
         for message in messages:
+            if isinstance(message, Look):  # a fixation table, which holds nothing else
+                break
             self._length += 1
             if isinstance(message, Gaze) and len(message.t_s):
                 self.eyes = max(self.eyes, message.eyes_px.shape[1])

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.dataset
 import pyarrow.parquet as pq
 
 from engine import study as studies
@@ -27,20 +26,20 @@ _NOTES = pa.schema({"t_s": pa.float64(), "event": pa.string(), "fault": pa.strin
 
 def export_csv(study: Path, out: Path, track: Callable[[list[Path]], Iterable[Path]]) -> Iterator[str]:
     """Write the files, and yield notes for the user."""
-    readings = counted_readings(study, ["reading_id", *OF_READING])
+    with_reading = _joiner(counted_readings(study, ["reading_id", "image_id", *OF_READING]).combine_chunks())
     lengths = []
     for folder in sorted(study.iterdir()):
         if folder.name == "private" or not (files := studies.table_files(study, folder.name)):
             continue
-        schema = pa.unify_schemas([pq.read_schema(file) for file in files], promote_options="permissive")
-        dataset = pa.dataset.dataset(files, schema)
-        tables = _tables(dataset, [name for name in dataset.schema.names if name != "dwell_s"])
-        if "reading_id" in dataset.schema.names and folder.name != "corrections":
-            tables = (_with_reading(table, readings) for table in tables)
+        schemas = {schema.serialize().to_pybytes(): schema for schema in map(_columns, files)}
+        empty = studies.joined([schema.empty_table() for schema in schemas.values()])
+        tables = _tables(files, empty.select([name for name in empty.column_names if name != "dwell_s"]), BLOCK_ROWS)
+        if "reading_id" in empty.column_names and folder.name != "corrections":
+            tables = map(with_reading, tables)
         lengths.append(write_csv(out / f"{folder.name}.csv", tables))
-        if "dwell_s" in dataset.schema.names:
-            cells = (_dwell(_with_reading(table, readings)) for table in _tables(dataset, ["reading_id", "dwell_s"]))
-            lengths.append(write_csv(out / "dwell.csv", cells))
+        if "dwell_s" in empty.column_names:
+            grids = _tables(files, empty.select(["reading_id", "dwell_s"]), 1024)
+            lengths.append(write_csv(out / "dwell.csv", map(_dwell, map(with_reading, grids))))
     for path in track(studies.journals(study)):
         if (session := Session(path)).eyes:
             (out / "samples").mkdir(exist_ok=True)
@@ -73,27 +72,34 @@ def _cells(column: pa.Array) -> pa.Array:
     return column
 
 
-def _tables(dataset: pa.dataset.Dataset, columns: list[str]) -> Iterator[pa.Table]:
-    """Pieces of a useful size, however small the study's files are; at least one."""
-    schema = pa.schema(dataset.schema.field(name) for name in columns)
-    size = 1024 if "dwell_s" in columns else BLOCK_ROWS
-    batches, rows = [], 0
-    for batch in dataset.to_batches(columns=columns, batch_size=size, batch_readahead=1, fragment_readahead=1):
-        batches.append(batch)
-        if (rows := rows + len(batch)) >= size:
-            yield pa.Table.from_batches(batches, schema)
-            batches, rows = [], 0
-    yield pa.Table.from_batches(batches, schema)
+def _columns(path: Path) -> pa.Schema:
+    return pq.read_schema(path).remove_metadata()
 
 
-def _with_reading(table: pa.Table, readings: pa.Table) -> pa.Table:
-    """Rows of a reading that is still open, or superseded, are left out."""
-    places = pc.index_in(table["reading_id"], readings["reading_id"].combine_chunks())
-    table, own = table.filter(places.is_valid()), readings.take(places.drop_null())
-    for name in OF_READING:
-        if name not in table.column_names:
-            table = table.append_column(name, own[name])
-    return table
+def _tables(files: list[Path], empty: pa.Table, min_rows: int) -> Iterator[pa.Table]:
+    """Pieces of a useful size with the columns of `empty`, however small the study's files are; at least one."""
+    parts, rows = [empty], 0
+    for part in studies.pieces(files, empty.column_names):
+        parts.append(part)
+        if (rows := rows + len(part)) >= min_rows:
+            yield studies.joined(parts)
+            parts, rows = [empty], 0
+    yield studies.joined(parts)
+
+
+def _joiner(readings: pa.Table) -> Callable[[pa.Table], pa.Table]:
+    """Adds their readings' columns to rows. Those of a reading that is still open, or superseded, are left out."""
+    numbers = {reading_id: number for number, reading_id in enumerate(readings["reading_id"].to_pylist())}
+
+    def with_reading(table: pa.Table) -> pa.Table:
+        ids = table["reading_id"].combine_chunks().dictionary_encode()
+        places = pa.array(map(numbers.get, ids.dictionary.to_pylist()), pa.int64()).take(ids.indices)
+        table, own = table.filter(places.is_valid()), readings.take(places.drop_null())
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        columns |= {name: own[name] for name in OF_READING if name not in columns}
+        return pa.table(columns | ({"image_id": own["image_id"]} if "image_id" in columns else {}))
+
+    return with_reading
 
 
 def _dwell(readings: pa.Table) -> pa.Table:
@@ -104,7 +110,7 @@ def _dwell(readings: pa.Table) -> pa.Table:
     owner = np.searchsorted(counts.cumsum(), looked, side="right")
     grid = np.sqrt(counts[owner]).astype(int)
     row, column = np.divmod(looked - (counts.cumsum() - counts)[owner], grid)
-    own = readings.take(owner)
+    own = readings.select(["reading_id", "origin"]).take(owner)
     cells = {"grid": grid, "row": row, "column": column, "dwell_s": dwell_s[looked]}
     return pa.table({"reading_id": own["reading_id"], **cells, "origin": own["origin"]})
 

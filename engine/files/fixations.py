@@ -68,13 +68,12 @@ def fixation_recording(
     # Time orders a reading's rows if all of them have one; if not, the file does.
     timed = np.bincount(codes, np.isnan(rows.start_s)) == 0
     order = np.lexsort((np.where(timed[codes], rows.start_s, 0), codes))
-    x, y, duration_s, start_s = xy[order, 0], xy[order, 1], rows.duration_s[order], rows.start_s[order]
     edges = np.append(0, np.bincount(codes).cumsum())
     first = order[edges[:-1]]
-    if ((np.diff(start_s) == 0) & (np.diff(codes[order]) == 0)).any():
+    if timed.any() and ((np.diff(rows.start_s[order]) == 0) & (np.diff(codes[order]) == 0)).any():
         request.note("Some fixations of one reading start together. Are rows doubled, or is `reader_id` missing?")
-    if np.median(duration_s) > 20:
-        request.note(f"The median fixation lasts {np.median(duration_s):g} s. Is the time unit right?")
+    if (median_s := np.median(rows.duration_s)) > 20:
+        request.note(f"The median fixation lasts {median_s:g} s. Is the time unit right?")
     done = 0
 
     def looks() -> Iterator[Look]:
@@ -83,11 +82,12 @@ def fixation_recording(
         sizes = np.nan_to_num(rows.size_px[first]).round().astype(int).tolist()
         labels = [np.nan] * len(first) if rows.label is None else rows.label[first].tolist()
         for i, (image_id, reader_id) in enumerate(ids):
-            own, (width, height), done = slice(edges[i], edges[i + 1]), sizes[i], i + 1
-            starts, size = start_s[own] if timed[i] else None, (width, height) if width and height else None
+            own, (width, height), done = order[edges[i] : edges[i + 1]], sizes[i], i + 1
+            starts, size = rows.start_s[own] if timed[i] else None, (width, height) if width and height else None
             label = int(labels[i]) if labels[i] >= 0 else None
-            pieces = None if rows.fixation_id is None else rows.fixation_id[order[own]]
-            yield Look(image_id, x[own], y[own], duration_s[own], starts, reader_id or None, size, label, pieces)
+            pieces = None if rows.fixation_id is None else rows.fixation_id[own]
+            (x, y), duration_s = xy.take(own, axis=0).T.copy(), rows.duration_s[own]
+            yield Look(image_id, x, y, duration_s, starts, reader_id or None, size, label, pieces)
 
     return Recording(name, None, request.notes, looks(), lambda: done / len(first))
 
@@ -102,6 +102,7 @@ def _gather(name: str, request: Request, parts: Iterable[Rows]) -> tuple[Ints, R
     if not count:
         raise request.error(f"it is empty: it has no fixations (format: {name}).")
     columns = list(zip(*held, strict=True))
+    held.clear()
     ids = [pa.chunked_array(column).unify_dictionaries().combine_chunks() for column in columns[:3]]
     for column in ids[:2]:
         request.compare_ids(column.dictionary.to_pylist())
@@ -109,7 +110,17 @@ def _gather(name: str, request: Request, parts: Iterable[Rows]) -> tuple[Ints, R
     for column in ids:
         pairs = codes * len(column.dictionary) + column.indices.to_numpy()
         codes = pa.array(pairs).dictionary_encode().indices.to_numpy().astype(np.int64)
-    return codes, Rows._make([*ids, *(None if c[0] is None else np.concatenate(c) for c in columns[3:])])
+    del columns[:3]
+    return codes, Rows._make([*ids, *(_whole(columns.pop(0)) for _ in Rows._fields[3:])])
+
+
+def _whole(parts: tuple[Floats, ...]) -> Floats | None:
+    """A column that the table lacks takes no memory."""
+    if parts[0] is None:
+        return None
+    if all(np.isnan(part).all() for part in parts):
+        return np.broadcast_to(np.nan, (sum(map(len, parts)), *parts[0].shape[1:]))
+    return np.concatenate(parts)
 
 
 def is_plain(table: Table) -> bool:

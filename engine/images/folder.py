@@ -12,6 +12,7 @@ from engine.study import image_folders, private_files
 
 EXTENSIONS = (".dcm", ".dicom", ".ima", ".png", ".jpg", ".jpeg")
 _MTIME_STEP_NS = 2_000_000_000  # the coarsest in use (FAT)
+_MANY_FOLDERS = 100
 
 
 def open_image(path: Path, name: str | None = None) -> Image:
@@ -67,6 +68,7 @@ class ImageFolder:
         self._others = [other for other in map(ImageFolder, others) if other.root != self.root]
         self._listings: dict[str, tuple[int | None, list[str], list[str]]] = {}  # mtime, names, subfolders
         self._places: dict[str, list[tuple[str, str]]] = {}  # stem -> (folder, name)
+        self._scanned_s = 0.0
 
     def open(self, image_id: str) -> Image:
         return open_image(self.path(image_id), image_id)
@@ -115,10 +117,9 @@ class ImageFolder:
         parts = PureWindowsPath(relative)  # the stricter syntax: either slash, and drives
         if not parts.parts or ".." in parts.parts or parts.root or Path(relative).drive or "\0" in relative:
             return []
-        if not Path(os.path.realpath((self.root / relative).parent)).is_relative_to(self.root):
-            return []
-        paths = (self.root / (relative + ending) for ending in endings)
-        return [path for path in paths if _is_entry(path)]
+        stem = f"{self.root}{os.sep}{relative}"  # as text: a Path for each ending would take most of the time
+        paths = [Path(stem + ending) for ending in endings if _is_entry(stem + ending)]
+        return paths if paths and Path(os.path.realpath(paths[0].parent)).is_relative_to(self.root) else []
 
     def _nested(self, image_id: str) -> list[Path]:
         places = self._places.get(_stem(image_id), [])
@@ -129,6 +130,8 @@ class ImageFolder:
 
     def _rescan(self) -> bool:
         """List the folders that changed since last time, and say whether any did."""
+        if len(self._listings) > _MANY_FOLDERS and time.monotonic() < self._scanned_s + 1:
+            return False  # or many missing images would take quadratic time
         listings, waiting, changed = {}, [str(self.root)], False
         while waiting:
             folder = waiting.pop()
@@ -152,6 +155,7 @@ class ImageFolder:
                 for name in names:
                     places[_stem(name)].append((folder, name))
             self._listings, self._places = listings, places
+        self._scanned_s = time.monotonic()
         return changed
 
     def _pseudonym(self, image_id: str) -> Entry | None:
@@ -163,6 +167,6 @@ class ImageFolder:
         return self._pseudonyms.images.get(image_id)
 
 
-def _is_entry(path: Path) -> bool:
+def _is_entry(path: Path | str) -> bool:
     """Unlike `Path`'s own tests, these take a name that is too long for the disk as missing."""
-    return os.path.isfile(path) or os.path.isdir(path)  # noqa: PTH112, PTH113
+    return os.access(path, os.F_OK) and (os.path.isfile(path) or os.path.isdir(path))  # noqa: PTH112, PTH113

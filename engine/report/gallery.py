@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from engine.errors import UserError
 from engine.previews import Previews
-from engine.report.plots import data_address, fixations_of
+from engine.report.plots import data_address, on_image
 from engine.report.readings import Readings, numbers
 
 EXAMPLES, SIDE_PX, MAX_FIXATIONS = 12, 480, 200
@@ -19,7 +19,7 @@ def examples(study: Path, folder: Path, readings: Readings) -> list[dict[str, An
     rows = readings.clean
     order = np.argsort(-numbers(rows, "p_abnormal"), kind="stable")
     rows = rows.take(order[np.linspace(0, len(order) - 1, min(len(order), EXAMPLES)).round().astype(int)])
-    previews, fixations = Previews(folder, study), fixations_of(study, rows["reading_id"])
+    previews, fixations = Previews(folder, study), on_image(study, rows)
     found: list[dict[str, Any]] = rows.to_pylist()
     for row in found:
         read_px = (row["width_px"], row["height_px"]) if row["width_px"] else None

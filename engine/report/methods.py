@@ -35,9 +35,8 @@ class Session:
 
 def sessions(study: Path, readings: Readings) -> list[Session]:
     """Oldest first."""
-    files = {path.name.partition(".")[0]: path for path in study.glob("readings/*.parquet")}
     counts = Counter(readings.looks["session_id"].to_pylist())
-    found = [_session(study, session_id, count, files[session_id]) for session_id, count in counts.items()]
+    found = [_session(study, session_id, count) for session_id, count in counts.items()]
     sampled = set(readings.looks.filter(readings.looks["valid_share"].is_valid())["session_id"].to_pylist())
     for session in found:
         if session.session_id not in sampled:  # a fixation table, on which screen and detector had no effect
@@ -62,8 +61,8 @@ def versions() -> dict[str, str]:
     return {"Python": platform.python_version(), **{name: importlib.metadata.version(name) for name in LIBRARIES}}
 
 
-def _session(study: Path, session_id: str, count: int, file: Path) -> Session:
-    stored = pq.read_schema(file).metadata
+def _session(study: Path, session_id: str, count: int) -> Session:
+    stored = pq.read_metadata(layout.table_path(study, "readings", session_id, 0)).metadata
     setup = msgspec.json.decode(stored[b"settings"]) | {"version": stored[b"engine_version"].decode()}
     hashes, session = msgspec.json.decode(stored[b"model_hashes"]), Session(session_id, count, setup)
     with contextlib.suppress(OSError, UserError):  # tables are often passed on without the journals

@@ -11,17 +11,16 @@ from typing import Any, NamedTuple
 import matplotlib as mpl
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset as ds
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter
 from sklearn.metrics import roc_curve
 
-from engine import study as layout
 from engine.arrays import Bools, Floats
 from engine.report.methods import Session
 from engine.report.readings import FEATURES, Readings, numbers
 from engine.scores import reliability
+from engine.tables import fixations_of
 
 NORMAL, ABNORMAL, NEUTRAL, INK = "#2a7fbf", "#e0701f", "#64748b", "#475264"
 STYLE: Any = {
@@ -66,11 +65,9 @@ def data_address(kind: str, data: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"
 
 
-def fixations_of(study: Path, reading_ids: pa.ChunkedArray) -> pa.Table:
-    """Those on the image. The table is scanned, since all of it may not fit in memory."""
-    wanted = ds.field("reading_id").isin(reading_ids) & ds.field("on_image")
-    files = ds.dataset(layout.table_files(study, "fixations"))
-    return files.to_table(["reading_id", "x", "y", "duration_s"], filter=wanted)
+def on_image(study: Path, readings: pa.Table) -> pa.Table:
+    fixations = fixations_of(study, readings, ["x", "y", "duration_s", "on_image"])
+    return fixations.filter(fixations["on_image"])
 
 
 def _classes(rows: pa.Table, column: str | None) -> Classes:
@@ -152,7 +149,7 @@ def _dwell_maps(study: Path, rows: pa.Table, classes: Classes) -> Iterator[Plot]
         if not len(members := np.flatnonzero(chosen)):
             continue
         members = members[:: 1 + (len(members) - 1) // MAPPED_READINGS]
-        fixations = fixations_of(study, rows["reading_id"].take(members))
+        fixations = on_image(study, rows.take(members))
         x, y, duration_s = (numbers(fixations, column) for column in ("x", "y", "duration_s"))
         dwell_s = gaussian_filter(np.histogram2d(y, x, 64, [[0, 1], [0, 1]], weights=duration_s)[0], 1.5)
         axes = _axes(xticks=[], yticks=[], frame_on=False)

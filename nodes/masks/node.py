@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 
 import msgspec
 
+from engine.images import ImageFolder
 from engine.messages import Fixations, Reading, Row
 from engine.node import Columns, Node, Run
 from nodes.masks.model import MaskModel, read_model
@@ -34,6 +35,8 @@ class Mask(Node):
     model: str | None = None  # a file from `engine fit masks`, for natural viewing
 
     def gather(self, run: Run) -> object:
+        if run.images is not None:
+            ImageFolder(run.images)  # which must exist
         if self.model is None:
             return None
         model = read_model(Path(self.model))

@@ -33,7 +33,8 @@ STRETCHED = (
 class Writer:
     def __init__(self, run: Run, images: Path, method: str, model: MaskModel | None) -> None:
         self._run, self._method, self._model = run, method, model
-        self._folder = ImageFolder(images, run.study)
+        # A session may be recovered where its images are not, so a missing folder counts as missing images.
+        self._folder = functools.cache(lambda: ImageFolder(images, run.study))
         self._open = functools.lru_cache(2)(_open)  # the image on screen, and the one before it
         self._preloaded: tuple[str, int | None] | None = None
         self._last_warning = ""
@@ -115,7 +116,7 @@ class Writer:
 
     def _pixels(self, image_id: str, slice: int | None) -> Pixels:
         with discreetly(image_id):
-            path = self._folder.path(image_id)
+            path = self._folder().path(image_id)
             status = path.stat()
         image, slices = self._open(path, image_id, (status.st_mtime_ns, status.st_size))
         if slice not in slices:

@@ -167,9 +167,11 @@ class Readings(Node):
 
     def _from_table(self, look: Look) -> Scanpath:
         rows, x, y = np.zeros(len(look.x), FIXATION), look.x, look.y
-        is_new = np.diff(np.arange(len(rows)) if look.fixation_id is None else look.fixation_id, prepend=np.nan) != 0
-        rows["fixation_id"] = self._next_fixation_id + is_new.cumsum() - 1
-        self._next_fixation_id += int(is_new.sum())
+        count = np.arange(1, len(rows) + 1)  # of fixations, up to each row
+        if look.fixation_id is not None:
+            count = (np.diff(look.fixation_id, prepend=np.nan) != 0).cumsum()
+        rows["fixation_id"] = count + (self._next_fixation_id - 1)
+        self._next_fixation_id += int(count[-1]) if len(rows) else 0
         start_s = look.duration_s.cumsum() - look.duration_s if look.start_s is None else look.start_s
         end_s = start_s + look.duration_s
         rows["start_s"], rows["end_s"], rows["duration_s"] = start_s, end_s, look.duration_s

@@ -3,17 +3,18 @@ import subprocess
 import sys
 import threading
 
-import numpy as np
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 
 import nodes.store
 from engine import UserError, graph_file, journal, read_table, session, study, subscribe
-from engine.flow import Flow, links_between, run_of
+from engine.corrections import with_kind
 from engine.importing import Importer
-from engine.messages import Look
+from nodes.labels.baseline import baselines, clean
+from nodes.labels.earlier import earlier_baselines
 from tests.helpers import SCREEN, SCREEN_OPTIONS, engine, stare, write_graph
+from tests.studies import Live
 
 
 def samples_file(path, images=("a", "b", "c")):
@@ -88,21 +89,11 @@ def test_damage_inside_a_journal_is_not_taken_for_its_end(imported):
 def test_readers_see_every_row_once_while_files_grow_compact_and_roll_over(tmp_path, monkeypatch):
     monkeypatch.setattr(nodes.store, "MAX_GROUPS", 3)
     monkeypatch.setattr(nodes.store, "FILE_BYTES", 40_000)
-    study.create(tmp_path)
-    graph = graph_file.default()
-    graph.screen = SCREEN
-    header = session.prepare(graph, "s", "file", tmp_path, None, False, print)
-    study.journal_path(tmp_path, "s").write_bytes(journal.opening(header))
-    steps = {name: graph.build(name) for name in session.analysis_nodes(graph)}
-    flow = Flow(steps, links_between(graph, steps), lambda _name, error: pytest.fail(str(error)))
-    for name, node in steps.items():
-        node.start(run_of(header, name, tmp_path, None, print, print))
+    live = Live(tmp_path, "s")
 
     def record():
         for number in range(30):
-            flow.emit("journal", Look(str(number), *np.full((3, 1), 0.5)))
-            steps["store"].idle()
-        steps["store"].finish()
+            live.read(str(number))
 
     recorder, fed = threading.Thread(target=record), []
     feed = subscribe(tmp_path, timeout_s=60)
@@ -112,9 +103,53 @@ def test_readers_see_every_row_once_while_files_grow_compact_and_roll_over(tmp_p
         ids = ds.dataset(tmp_path / "readings").to_table(["image_id"])["image_id"].to_pylist()
         assert len(ids) == len(set(ids)) >= len(fed)
     recorder.join()
+    live.end()
     expected = [str(number) for number in range(30)]
     assert sorted(fed, key=int) == [row["image_id"] for row in subscribe(tmp_path, timeout_s=0)] == expected
     assert 1 < len(list(tmp_path.glob("readings/*"))) <= 4
+
+
+def test_a_dataset_stays_readable_by_the_footers_that_it_has_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(nodes.store, "MAX_GROUPS", 2)
+    monkeypatch.setattr(nodes.store, "FILE_BYTES", 12_000)
+    live, opened = Live(tmp_path, "s"), []
+    for number in range(10):
+        live.read(str(number))
+        for table in "readings", "fixations":
+            dataset = ds.dataset(tmp_path / table)
+            assert dataset.count_rows() == number + 1  # from here on it keeps the footers
+            opened.append((dataset, dataset.to_table()))
+    live.end()
+    assert all(dataset.to_table().equals(rows) for dataset, rows in opened)
+    groups = [pq.read_metadata(path).num_row_groups for path in tmp_path.glob("readings/*")]
+    assert set(groups) == {1} and len(groups) > 1
+
+
+def test_a_session_that_never_began_takes_no_file_from_under_a_reader(imported):
+    Live(imported[0], "unstarted")
+    dataset = ds.dataset(imported[0] / "readings")
+    session.discard(imported[0], "unstarted")
+    assert len(dataset.to_table()) == 3
+
+
+def test_baselines_are_those_of_all_earlier_sessions_whatever_is_cached(tmp_path):
+    def check():
+        expected = baselines(with_kind(clean(read_table(tmp_path))))
+        for found, fresh in zip(earlier_baselines(tmp_path), expected, strict=True):
+            assert (found.reader_id, found.n) == (fresh.reader_id, fresh.n)
+            assert [*found.means, *found.variances] == pytest.approx([*fresh.means, *fresh.variances])
+
+    for name in "abc":
+        live = Live(tmp_path, name)
+        for number in range(3):
+            live.read(str(number), reader_id="xy"[number % 2])
+            check()
+        live.end()
+        check()
+    session.discard(tmp_path, "c")
+    check()
+    (tmp_path / "cache" / "baselines.json").write_text("{")
+    check()
 
 
 def test_a_folder_that_is_no_study_is_named(tmp_path):

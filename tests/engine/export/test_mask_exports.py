@@ -174,6 +174,8 @@ def test_seg_can_keep_identity_and_references(source, export, tmp_path):
 def test_bad_images_are_named_and_spoil_no_other(source, export, tmp_path, capsys):
     study = shutil.copytree(source, tmp_path / "study")
     images = shutil.copytree(source.parent / "images", tmp_path / "images")
+    for remembered in study.glob("private/images-*"):
+        remembered.unlink()
     (images / f"{NAME}.png").unlink()
     save(images / "cine.dcm", dicom(PIXELS[:2]))
     save(images / "normal.dcm", dicom(PIXELS[0, :5]))
