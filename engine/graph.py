@@ -71,7 +71,7 @@ class Graph(msgspec.Struct):
         return [name for entry in self.using("journal") for name in (entry, *self.nodes[entry].inputs)]
 
     def shield_recording(self) -> list[str]:
-        """Move foreign nodes out of the processes that record or show images, and give their names. No result changes."""
+        """Move foreign nodes out of the processes that record or show images, and give their names."""
         homes = {self.nodes[name].process for name in self.recording() + self.using("viewer")}
         moved = [name for name, spec in self.nodes.items() if spec.process in homes and self.is_foreign(name)]
         moved = [name for name in moved if name not in self.recording()]

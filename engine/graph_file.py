@@ -14,7 +14,7 @@ from engine.messages import Reading, Row, Sample
 from engine.node import Source
 from engine.screen import Screen
 
-MAX_BYTES, MAX_NODES, MAX_PROCESSES = 1 << 20, 64, 16
+MAX_BYTES, MAX_NODES, MAX_PROCESSES, MAX_ALIASES = 1 << 16, 64, 16, 20
 DEFAULT_SCREEN = Screen((1920, 1080), (528, 297), 650)
 
 Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{1,32}$")]
@@ -36,6 +36,15 @@ class _Wiring(msgspec.Struct):
 
 
 class _Loader(yaml.SafeLoader):
+    _aliases = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        """Aliases of aliases can make a few lines into gigabytes."""
+        self._aliases += self.check_event(yaml.AliasEvent)  # type: ignore[no-untyped-call]
+        if self._aliases > MAX_ALIASES:
+            raise UserError(f"There are more than {MAX_ALIASES} aliases (*name). Write their values out.")
+        return super().compose_node(parent, index)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         """PyYAML would keep only the last of two equal keys."""
         seen = set()
@@ -50,7 +59,7 @@ def load(path: Path) -> tuple[Graph, GraphFile]:
     if not path.is_file():
         raise UserError(f"There is no graph file {path}. `engine init DIR` writes one.")
     if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is larger than {MAX_BYTES >> 20} MiB, so it is not a graph file.")
+        raise UserError(f"{path} is larger than {MAX_BYTES >> 10} KiB, so it is not a graph file.")
     try:
         return _parse(path.read_bytes(), str(path.resolve().parent))
     except UserError as error:
@@ -77,7 +86,7 @@ def template(source: str, screen: Screen) -> str:
 def _parse(text: bytes, folder: str | None, checked: bool = True) -> tuple[Graph, GraphFile]:
     try:
         content = yaml.load(text, _Loader)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except (yaml.YAMLError, RecursionError, ValueError, LookupError, AttributeError) as error:  # as for `!!bool 2`
         raise UserError(f"This is not valid YAML: {error}") from error
     file: GraphFile = convert(content, GraphFile, "Top level")
     graph, previous = Graph({}, file.screen, folder), None

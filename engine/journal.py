@@ -93,7 +93,7 @@ def _read_record(file: BinaryIO, path: Path, decode: Callable[[bytes], Any]) -> 
     size, checksum = _FRAME.unpack(frame)
     data = file.read(wanted := min(size, MAX_RECORD_BYTES))
     if size and zlib.crc32(data) == checksum and len(data) == size:
-        with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError):  # numpy's, for a bad type name
+        with contextlib.suppress(ValueError, RecursionError):
             return decode(data)
     # A record that is cut short may be completed at any moment, so nothing more is read of it.
     elif not _holds_record(data if len(data) < wanted else data + file.read(MAX_RECORD_BYTES)):

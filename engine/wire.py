@@ -24,7 +24,10 @@ def _encode_numpy(value: object) -> object:
 
 def _decode_array(_code: int, data: memoryview) -> object:
     name, shape, buffer = _ARRAY.decode(data)  # writable: numba would compile anew for read-only arrays
-    return np.frombuffer(buffer, _RECORDS.get(name, name)).reshape(shape)
+    try:
+        return np.frombuffer(buffer, _RECORDS.get(name, name)).reshape(shape)
+    except (TypeError, SyntaxError, OverflowError) as error:  # like every other malformed message
+        raise ValueError("a message holds a malformed array") from error
 
 
 encode = msgspec.msgpack.Encoder(enc_hook=_encode_numpy).encode

@@ -51,9 +51,11 @@ def test_an_error_names_the_node_the_setting_and_the_fix(tmp_path, changes, word
         ("nodes: [", "not valid YAML"),
         (graph_file.template("lsl", SCREEN) + "  dwell:\n", "'dwell' appears twice"),
         (graph_file.template("lsl", SCREEN).replace("650", "65"), "distance_mm"),
-        ("#" * 2_000_000, "larger than 1 MiB"),
+        ("#" * 70_000, "larger than 64 KiB"),
+        ("a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(40)), "aliases"),
+        ("nodes:\n" + "".join(f"  n{n}:\n" for n in range(65)), "'nodes'.*<= 64"),
     ],
-    ids=["empty", "syntax", "twice", "centimetres", "huge"],
+    ids=["empty", "syntax", "twice", "centimetres", "huge", "aliases", "nodes"],
 )
 def test_a_bad_file_is_refused(tmp_path, text, words):
     (tmp_path / "graph.yaml").write_text(text)
