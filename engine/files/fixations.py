@@ -32,6 +32,9 @@ class Rows(NamedTuple):
     fixation_id: Floats | None = None  # shared by the pieces of one that a view change cut
 
 
+_NUMBERS = dict(zip(Rows._fields[3:], ("2f8", "f8", "f8", "2f4", "f4", "f8"), strict=True))
+
+
 def image_ids(chunk: Chunk, column: str) -> pa.Array:
     ids = chunk.ids(column)
     chunk.check(column, pc.utf8_length(ids).to_numpy() > 0, "but each fixation needs its image.")
@@ -79,10 +82,10 @@ def fixation_recording(
     def looks() -> Iterator[Look]:
         nonlocal done
         ids = zip(rows.image_id.take(first).to_pylist(), rows.reader_id.take(first).to_pylist(), strict=True)
-        sizes = np.nan_to_num(rows.size_px[first]).round().astype(int).tolist()
+        sizes = np.nan_to_num(rows.size_px[first]).round().astype(int)
         labels = [np.nan] * len(first) if rows.label is None else rows.label[first].tolist()
         for i, (image_id, reader_id) in enumerate(ids):
-            own, (width, height), done = order[edges[i] : edges[i + 1]], sizes[i], i + 1
+            own, (width, height), done = order[edges[i] : edges[i + 1]], sizes[i].tolist(), i + 1
             starts, size = rows.start_s[own] if timed[i] else None, (width, height) if width and height else None
             label = int(labels[i]) if labels[i] >= 0 else None
             pieces = None if rows.fixation_id is None else rows.fixation_id[own]
@@ -94,33 +97,25 @@ def fixation_recording(
 
 def _gather(name: str, request: Request, parts: Iterable[Rows]) -> tuple[Ints, Rows]:
     """All rows, and for each the number of its reading."""
-    held, count = [], 0
+    coded, count = [], 0
+    held = {field: bytearray() for field in _NUMBERS}  # which grow in place, where a list of parts would be copied
     for part in parts:
-        held.append(part._replace(**{f: getattr(part, f).dictionary_encode() for f in Rows._fields[:3]}))
+        coded.append([column.dictionary_encode() for column in part[:3]])
+        for field, kind in _NUMBERS.items():
+            if (values := getattr(part, field)) is not None:
+                held[field] += values.astype(np.dtype(kind).base).tobytes()
         if (count := count + len(part.xy)) > MAX_FIXATIONS:
             raise request.error(f"it holds over {MAX_FIXATIONS:,} fixations. Split it by reader or image.")
     if not count:
         raise request.error(f"it is empty: it has no fixations (format: {name}).")
-    columns = list(zip(*held, strict=True))
-    held.clear()
-    ids = [pa.chunked_array(column).unify_dictionaries().combine_chunks() for column in columns[:3]]
+    ids = [pa.chunked_array(column).unify_dictionaries().combine_chunks() for column in zip(*coded, strict=True)]
     for column in ids[:2]:
         request.compare_ids(column.dictionary.to_pylist())
     codes = np.zeros(count, np.int64)
     for column in ids:
         pairs = codes * len(column.dictionary) + column.indices.to_numpy()
         codes = pa.array(pairs).dictionary_encode().indices.to_numpy().astype(np.int64)
-    del columns[:3]
-    return codes, Rows._make([*ids, *(_whole(columns.pop(0)) for _ in Rows._fields[3:])])
-
-
-def _whole(parts: tuple[Floats, ...]) -> Floats | None:
-    """A column that the table lacks takes no memory."""
-    if parts[0] is None:
-        return None
-    if all(np.isnan(part).all() for part in parts):
-        return np.broadcast_to(np.nan, (sum(map(len, parts)), *parts[0].shape[1:]))
-    return np.concatenate(parts)
+    return codes, Rows._make([*ids, *(np.frombuffer(data, _NUMBERS[f]) if data else None for f, data in held.items())])
 
 
 def is_plain(table: Table) -> bool:

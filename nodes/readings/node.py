@@ -9,10 +9,11 @@ import msgspec
 import numpy as np
 
 from engine import events
-from engine.messages import FIXATION, Classified, Event, Fault, Fixations, Look, Message, Scanpath, Tick
+from engine.messages import Classified, Event, Fault, Fixations, Look, Message, Scanpath, Tick
 from engine.node import Columns, Node, Run
 from nodes.fixations.detector import Detector
 from nodes.readings import tally
+from nodes.readings.looks import table_rows
 from nodes.readings.reading import NO_TRAIL, OpenReading
 
 HARMLESS_S = 0.02  # an event that takes effect less late than this misplaces a frame's worth of gaze
@@ -166,21 +167,12 @@ class Readings(Node):
                 del self._closed[next(iter(self._closed))]
 
     def _from_table(self, look: Look) -> Scanpath:
-        rows, x, y = np.zeros(len(look.x), FIXATION), look.x, look.y
-        count = np.arange(1, len(rows) + 1)  # of fixations, up to each row
-        if look.fixation_id is not None:
-            count = (np.diff(look.fixation_id, prepend=np.nan) != 0).cumsum()
-        rows["fixation_id"] = count + (self._next_fixation_id - 1)
-        self._next_fixation_id += int(count[-1]) if len(rows) else 0
-        start_s = look.duration_s.cumsum() - look.duration_s if look.start_s is None else look.start_s
-        end_s = start_s + look.duration_s
-        rows["start_s"], rows["end_s"], rows["duration_s"] = start_s, end_s, look.duration_s
-        rows["x"], rows["y"], rows["on_image"] = x, y, (x >= 0) & (x <= 1) & (y >= 0) & (y <= 1)
-        rows["x_screen_px"] = rows["y_screen_px"] = rows["image_px_per_deg"] = np.nan
+        given = look.x, look.y, look.duration_s, look.start_s, look.fixation_id
+        rows, first_s, last_s, self._next_fixation_id = table_rows(*given, self._next_fixation_id)
         width, height = look.size_px or (None, None)
         row: dict[str, Any] = dict.fromkeys(self.columns) | {
             **{"reading_id": self._new_id(), "reader_id": look.reader_id, "image_id": look.image_id},
-            **{"start_s": float(start_s.min(initial=math.inf)), "end_s": float(end_s.max(initial=-math.inf))},
+            **{"start_s": first_s, "end_s": last_s},
             **{"width_px": width, "height_px": height, "reader_label": look.label, "flags": []},
         }
         return Scanpath(row, rows, NO_TRAIL)
