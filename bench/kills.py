@@ -1,67 +1,102 @@
-"""SIGKILL one process of a simulated run, or all of them, at a random moment, and check the study afterwards.
+"""SIGKILL one process of a run, or all of them, at a random moment, and check the study afterwards.
 
-python -m bench.kills [--kills N]
+python -m bench.kills [--kills N] [--log FILE]
 """
 
 import argparse
 import contextlib
 import json
 import random
+import signal
+import subprocess
+import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import psutil
-import pyarrow.dataset
-import zmq
 
-from engine import journal, read_table, study
-from engine.messages import Gaze
-from tests.helpers import Running, write_graph
+from bench import figures
+from engine import read_table, study
+from nodes.sources.network import confine_lsl
+from tests.faults import Live, kill
+from tests.helpers import ENGINE, until
 
-SPEED = 20
+PHASES = ["start-up"] * 3 + ["recording"] * 12 + ["shutdown"] * 3 + ["recovery"] * 2
+FOLLOWER = """
+import sys, engine
+for row in engine.subscribe(sys.argv[1]):
+    print(row["reading_id"], flush=True)
+"""
 
 
 def kill_once(folder, rng):
-    """The victim's name, the published readings, and the last published gaze stamp."""
-    graph = write_graph(folder, "simulated", source={"readings": 1000, "speed": SPEED, "seed": rng.randrange(999)})
-    with Running(graph) as run, zmq.Context() as context, context.socket(zmq.SUB) as socket:
-        socket.subscribe("")
-        socket.connect(run.wait_for("Publishing on").split()[-1])
-        run.wait_for("ready")
-        launcher = psutil.Process(run.process.pid)
-        family = {"launcher": launcher} | {child.cmdline()[-1]: child for child in launcher.children()}
-        victim = rng.choice([*family, "all", "all"])
-        time.sleep(rng.uniform(0.3, 2))
-        for process in family.values() if victim == "all" else [family[victim]]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-        run.wait()
-        assert not psutil.wait_procs(family.values(), timeout=30)[1], f"a process outlived {victim}"
-        heard = {b"reading": [], b"gaze": []}
-        while socket.poll(0):
-            topic, body = socket.recv_multipart()
-            heard.get(topic, []).append(json.loads(body))
-    return victim, heard[b"reading"], heard[b"gaze"][-1]["t_s"][-1]
+    phase, heard = rng.choice(PHASES), folder / "heard.txt"
+    with Live(folder) as live, contextlib.ExitStack() as stack:
+        if following := phase == "recording" and rng.random() < 0.3:  # then no other command is run
+            command, file = [sys.executable, "-c", FOLLOWER, live.study], stack.enter_context(heard.open("w"))
+            stack.callback(stack.enter_context(subprocess.Popen(command, stdout=file, stderr=subprocess.DEVNULL)).kill)
+        if phase == "start-up":
+            until(live.study.exists)
+            time.sleep(rng.uniform(0, 1) ** 2 * 2)
+        else:
+            live.begin()
+            time.sleep(rng.uniform(0.1, 2.5))
+        family, due = live.family(), len(live.sent)
+        if phase == "shutdown":
+            live.run.process.send_signal(signal.SIGINT)
+            time.sleep(rng.uniform(0, 0.8))
+        victim = "all" if phase == "recovery" else rng.choice([*family, "capture", "all", "all", "all"])
+        victim = victim if victim in family else "all"
+        due = due if phase == "shutdown" else len(live.sent)
+        kill(family.values() if victim == "all" else [family[victim]])
+        if phase == "recording" and victim not in ("all", "launcher", "capture"):
+            live.goes_on()
+            live.stop()
+            due = len(live.sent)
+        elif phase == "start-up" and victim not in ("all", "launcher"):
+            live.run.process.send_signal(signal.SIGINT)
+        live.run.wait()
+        assert not psutil.wait_procs(family.values(), timeout=100)[1], f"a process outlived {victim}"
+        if phase == "recovery":
+            with subprocess.Popen([*ENGINE, "labels", live.study], stdout=-3, stderr=-3) as command:
+                children = until(lambda: command.poll() is not None or psutil.Process(command.pid).children())
+                time.sleep(rng.uniform(0, 1.5))
+                kill([command, *(children if children is not True else ())])
+            psutil.wait_procs(children if children is not True else ())
+        if following:
+            until(lambda: not any(live.study.glob("open/*")))
+            stored = read_table(live.study)["reading_id"].to_pylist()
+            until(lambda: len(heard.read_text().split()) >= len(stored))
+            assert heard.read_text().split() == stored, "engine.subscribe missed or repeated a reading"
+        if study.is_study(live.study):
+            live.check()
+        kept = live.journalled()
+    assert kept == live.sent[: len(kept)], "raw gaze has a hole"
+    lost_ms = 1000 * max(due - len(kept), 0) / 1200
+    return {"phase": phase, "victim": victim, "published": len(live.published), "lost_ms": lost_ms}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--kills", type=int, default=30)
-    kills, rng = parser.parse_args().kills, random.Random(0)
-    published, worst_s = 0, 0.0
-    for _ in range(kills):
-        with tempfile.TemporaryDirectory() as name:
-            victim, readings, last_s = kill_once(Path(name), rng)
-            folder = Path(name, "study")
-            pyarrow.dataset.dataset(folder / "readings").to_table()  # it opens before any recovery, too
-            stored = read_table(folder).to_pylist()
-            assert len({row["reading_id"] for row in stored}) == len(stored), f"a reading is doubled after {victim}"
-            assert stored[: len(readings)] == readings, f"a published reading is lost or changed after {victim}"
-            kept_s = max(m.t_s[-1] for m in journal.read(study.journals(folder)[0])[1] if isinstance(m, Gaze))
-            published, worst_s = published + len(readings), max(worst_s, (last_s - kept_s) / SPEED)
-    print(f"{kills} kills: all {published} published readings are stored once and unchanged.")
-    print(f"At worst, the gaze of the last {1000 * worst_s:.0f} ms was lost.")
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--log", type=Path, default=Path("bench-plots/kills.jsonl"), help="a run goes on from it")
+    options = parser.parse_args()
+    confine_lsl()
+    options.log.parent.mkdir(exist_ok=True)
+    with options.log.open("a+", buffering=1) as log:
+        log.seek(0)
+        kills = [json.loads(line) for line in log]
+        for number in range(len(kills), options.kills):
+            with tempfile.TemporaryDirectory() as folder:
+                kills.append(kill_once(Path(folder), random.Random(number)))
+            print(json.dumps(kills[-1]), file=log)
+    print(f"{len(kills)} kills: all {sum(k['published'] for k in kills)} published readings are stored once.")
+    print("By victim:", dict(Counter(k["victim"] for k in kills)))
+    groups = {phase: [k["lost_ms"] for k in kills if k["phase"] == phase] for phase in dict.fromkeys(PHASES)}
+    rows = {f"{phase} ({len(lost)} kills)": {"raw gaze lost (ms)": lost} for phase, lost in groups.items() if lost}
+    figures.report("kills", rows, "Killed during")
 
 
 if __name__ == "__main__":

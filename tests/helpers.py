@@ -44,12 +44,12 @@ def in_namespaces(kinds, *command, **options):
 
 
 def until(condition, timeout_s=100):
-    """The first true result of `condition`."""
-    deadline = time.monotonic() + timeout_s
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.01)
-    return found
+    """The first true result of `condition`. It counts its tries, so that a pause of the machine is no timeout."""
+    for _ in range(timeout_s * 50):
+        if found := condition():
+            return found
+        time.sleep(0.02)
+    raise AssertionError("it never came true")
 
 
 def started(node, name, study=Path(), images=None, screen=SCREEN, notify=print, origin="tracker"):
