@@ -19,8 +19,8 @@ from tests import faults
 from tests.faulty_nodes import ENDS, RUBBISH
 
 PASSING = [faults.tracker_vanishes, faults.subscriber_stalls, faults.writer_blocks, faults.disk_fills]
-PASSING = {fault.__name__: fault for fault in [*PASSING, faults.viewer_babbles]}
-FAULTS = [*PASSING, *ENDS, *RUBBISH, *(f"model_{how}" for how in faults.MODELS)]
+PASSING = {fault.__name__: fault for fault in [*PASSING, faults.viewer_babbles, faults.second_engine]}
+FAULTS = [*PASSING, *ENDS, *RUBBISH, "model_fails", "model_hangs"]
 
 
 def trial(name, folder, disk, rng):
@@ -38,11 +38,14 @@ def trial(name, folder, disk, rng):
         if name in PASSING:
             for other in dict.fromkeys([name, rng.choice(list(PASSING))]):
                 PASSING[other](live)
+        elif name == "model_fails":
+            live.says("No prediction: The model fails")
         else:
             live.says("ALARM Lag" if name.endswith(("hangs", "spins")) else "ALARM Crashed")
         live.goes_on()
-        assert live.stop() == bool(edits), live.run.output
-        rows = live.check(rebuild=bool(edits), sound=at - 1 if name in RUBBISH else None)
+        crashed = bool(edits) and name != "model_fails"
+        assert live.stop() == crashed, live.run.output
+        rows = live.check(rebuild=crashed, sound=at - 1 if name in RUBBISH else None)
         return len(rows), len(live.sent), np.diff([t_s for _, t_s in live.syncs()]).max()
 
 

@@ -37,7 +37,13 @@ def schemas(graph: Graph) -> dict[str, pa.Schema]:
 def row_table(rows: Sequence[dict[str, Any]], schema: pa.Schema) -> pa.Table:
     if undeclared := rows and rows[0].keys() - set(schema.names):
         raise UserError(f"A node made the columns {sorted(undeclared)}. Declare them in its `columns`.")
-    return pa.Table.from_pylist(rows, schema)
+    try:
+        table = pa.Table.from_pylist(rows, schema)
+    except (pa.ArrowException, OverflowError) as error:
+        raise UserError("A value does not fit its column's type. Check what your own nodes emit.") from error
+    if "session_id" in schema.names and "reading_id" in schema.names and table["reading_id"].null_count:
+        raise UserError("A reading has lost its columns. In your own nodes, add to it with `with_columns`.")
+    return table
 
 
 def fixation_table(readings: Iterable[Reading]) -> pa.Table:

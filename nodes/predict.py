@@ -17,6 +17,7 @@ from engine.node import Columns, Node, Run
 
 CARD_KEY = "gaze_engine"  # in the ONNX file's metadata
 MAX_SIZE_PX = 2048
+MAX_MODEL_BYTES = 2 << 30  # the most that one ONNX file can hold
 PREPROCESSING = (
     "The image as displayed (8 bits, DICOM windows applied), as RGB, stretched to size_px x size_px by "
     "area averaging, divided by 255: float32 of shape (batch, 3, size_px, size_px)."
@@ -63,6 +64,8 @@ class Model:
             raise UserError("Predicting needs onnxruntime. Run: pip install onnxruntime") from None
         if not path.is_file():
             raise UserError(f"The model {path} is not a file. Give the model.onnx that `engine train` wrote.")
+        if path.stat().st_size > MAX_MODEL_BYTES:
+            raise UserError(f"{path} is over 2 GiB, so it is no model. Give the model.onnx that `engine train` wrote.")
         content = path.read_bytes()
         self.sha256 = hashlib.sha256(content).hexdigest()
         onnxruntime.disable_telemetry_events()
@@ -80,7 +83,13 @@ class Model:
     def probabilities(self, prepared: Pixels) -> NDArray[np.float32]:
         """Of the second class, for prepared images (n, S, S, 3): shape (n,), or (n, S, S) of a segmenter."""
         images = prepared.transpose(0, 3, 1, 2).astype(np.float32) / 255
-        return np.asarray(self._session.run(None, {"image": images})[0][:, -1])
+        try:
+            found = np.asarray(self._session.run(None, {"image": images})[0][:, -1], np.float32)
+        except Exception as error:
+            raise UserError(f"The model fails ({error}). Give a model.onnx from `engine train`.") from None
+        if found.shape != prepared.shape[: 3 if self.card.task == "segmenter" else 1] or np.isnan(found).any():
+            raise UserError(f"The model gives NaN, or not what a {self.card.task} gives. Train it again.")
+        return found
 
     def predict(self, pixels: Pixels) -> tuple[dict[str, Any], NDArray[np.bool_] | None]:
         """The probability and label of one displayed image; of a segmenter, also its mask.
@@ -137,13 +146,13 @@ class Predict(Node):
         values: dict[str, Any] = {name: message.row.get(name) for name in self.tables["prediction"]}
         try:
             pixels = self._images.open(values["image_id"]).pixels(values["slice"])
+            values |= self._model.predict(pixels)[0]
         except UserError as error:
             values["error"] = str(error)
             if not self._warned:
                 self._warned = True
                 self._notify(f"No prediction: {error}")
         else:
-            values |= self._model.predict(pixels)[0]
             values["second_look"] = 1 - values["label"] in (values["weak_label"], values["reader_label"])
         yield Row("prediction", values | {"model_sha256": self._model.sha256})
 

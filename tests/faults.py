@@ -16,6 +16,7 @@ import cv2
 import msgspec
 import numpy as np
 import psutil
+import pyarrow.compute as pc
 import pyarrow.dataset
 import pylsl
 import yaml
@@ -45,6 +46,7 @@ BAD_EVENTS = [
 _COUNT = "mean = ReduceMean<keepdims=0>(image) c = Constant<value=float {1e15}>() f = Mul(mean, c) n = Cast<to=7>(f)"
 _OUT = "a = GlobalAveragePool(image) b = Flatten(a)"
 MODELS = {
+    "misshapen": "out = Identity(image)",
     "fails": f"{_COUNT} {_OUT} g = Gather<axis=1>(b, n) out = Add(b, g)",
     "hangs": f"""{_COUNT} {_OUT} yes = Constant<value=bool {{1}}>() out = Loop(n, yes, b) <body = spin
         (int64 i, bool go, float[N,3] x) => (bool on, float[N,3] y) {{ on = Identity(go) y = Abs(x) }}>""",
@@ -76,6 +78,7 @@ class Live:
         options = "--images", folder / "images", "--out", self.study
         self.run = Running(save_graph(folder, content), *options, env=environment)
         self.launcher, self.published, self.sent = psutil.Process(self.run.process.pid), [], []
+        self._session_id = "*"
         self.plugged_in, self._done = threading.Lock(), threading.Event()
         self._reader, self.context = threading.Thread(target=self._read), zmq.Context()
 
@@ -100,7 +103,7 @@ class Live:
     def begin(self):
         self.address = self.run.wait_for("Publishing on").split()[-1]
         self._socket = self.subscriber("reading")
-        self.run.wait_for("ready")
+        self._session_id = self.run.wait_for("ready").split()[2]
         self._reader.start()
 
     def subscriber(self, topic, **options):
@@ -116,14 +119,18 @@ class Live:
             until(lambda: all(text in self.run.output for text in texts) or self.run.process.poll() is not None)
         assert all(text in self.run.output for text in texts), f"not all of {texts} are in:\n{self.run.output}"
 
+    def journals(self):
+        """Its own journal, once that exists."""
+        return list(self.study.glob(f"journals/{self._session_id}.journal"))
+
     def journalled(self):
         """The stamps of all gaze in the journal."""
-        messages = (message for path in study.journals(self.study) for message in journal.read(path)[1])
+        messages = (message for path in self.journals() for message in journal.read(path)[1])
         return [t_s for message in messages if isinstance(message, Gaze) for t_s in message.t_s.tolist()]
 
     def syncs(self):
         """The journal's size and the time, at each moment when it had reached the disk."""
-        inode = str(study.journals(self.study)[0].stat().st_ino)
+        inode = str(self.journals()[0].stat().st_ino)
         lines = map(str.split, (self.folder / "syncs.txt").read_text().splitlines())
         return [(int(size), float(t_s)) for number, size, t_s in lines if number == inode][1:]  # after its header
 
@@ -155,14 +162,15 @@ class Live:
         rows = read_table(found).to_pylist()
         assert len({row["reading_id"] for row in rows}) == len(rows), "a reading is doubled"
         assert all(row in rows for row in self.published[:sound]), "a published reading is lost or changed"
-        for path in study.journals(found):
+        for path in found.glob(f"journals/{self._session_id}.journal"):
             assert not (found / "open" / path.stem).exists(), "the session was left open"
             with tempfile.TemporaryDirectory() as name:
                 study.create(again := Path(name))
                 shutil.copy(path, again / "journals")
                 replay(*journal.read(path), again, self.folder / "images", lambda _: None)
                 for table in "readings", "fixations", "masks":
-                    assert read_table(found, table).equals(read_table(again, table)), f"{table} differ from a replay"
+                    ours = read_table(found, table).filter(pc.starts_with(pc.field("reading_id"), path.stem))
+                    assert ours.equals(read_table(again, table)), f"{table} differ from a replay"
         for mask in filter(None, (row["mask_path"] for row in read_table(found, "masks").to_pylist())):
             assert cv2.imread(str(found / mask)).shape[:2] == (100, 100)
         return rows
@@ -219,7 +227,7 @@ def bad_model(how):
     def edit(folder, nodes):
         import onnx
 
-        text = f"g (float[N,3,16,16] image) => (float[N,3] out) {{ {MODELS[how]} }}"
+        text = f"g (float[N,3,16,16] image) => (float[] out) {{ {MODELS[how]} }}"
         model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]> {text}')
         card = msgspec.json.encode(Card("classifier", 16, ("dark", "bright"), 0.5, {}))
         onnx.helper.set_model_props(model, {CARD_KEY: card.decode()})
@@ -231,7 +239,7 @@ def bad_model(how):
     return edit
 
 
-# Faults that pass. Each waits for its alarm, and then for the alarm's end.
+# Faults that pass. Those that raise an alarm wait for it, and then for its end.
 
 
 def tracker_vanishes(live):
@@ -272,6 +280,15 @@ def disk_fills(live):
     fill_disk(live)
     (live.study / "filler").unlink()
     live.says("Alarm over: journal")
+
+
+def second_engine(live):
+    (live.folder / "second").mkdir()
+    with Live(live.folder / "second", study=live.study) as second:
+        second.begin()
+        second.goes_on()
+        assert second.stop() == 0
+        assert second.check()
 
 
 def viewer_babbles(live):

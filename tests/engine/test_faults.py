@@ -10,10 +10,11 @@ import psutil
 import pytest
 
 from bench.soak import soak
-from engine import read_table, recovery, study, subscribe
+from engine import UserError, read_table, recovery, subscribe
+from nodes.predict import Predict
 from tests import faults
 from tests.faults import Live, bad_model, own_node
-from tests.helpers import in_namespaces, until
+from tests.helpers import in_namespaces, started, until
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
 
@@ -28,7 +29,7 @@ def test_no_faulty_node_or_model_stops_the_recording_and_the_readings_are_rebuil
             "Node 'exits' crashed: SystemExit",
             "with node 'segfaults'",
             "ALARM Lag: process 'spins.apart'",
-            "Node 'model-fails'",
+            "No prediction: The model fails",
             "A Reading from 'shapeless' is malformed",
         )
         live.goes_on()
@@ -36,6 +37,16 @@ def test_no_faulty_node_or_model_stops_the_recording_and_the_readings_are_rebuil
         assert "Process 'spins.apart' hangs" in live.run.output
         assert len(live.check(rebuild=True)) > 3
     assert "is incomplete, and its raw input is kept" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("size", "words"), [(None, "not what a classifier gives"), (50, "is damaged")])
+def test_a_misshapen_or_corrupt_model_is_refused_before_the_recording_begins(tmp_path, size, words):
+    pytest.importorskip("onnx")
+    bad_model("misshapen")(tmp_path, {"store": {"inputs": []}})
+    path = tmp_path / "misshapen.onnx"
+    path.write_bytes(path.read_bytes()[:size])
+    with pytest.raises(UserError, match=words):
+        started(Predict(str(path)), "label", tmp_path, tmp_path)
 
 
 def test_a_hung_model_is_given_up_before_memory_runs_out_and_holds_up_only_one_command(tmp_path, monkeypatch, capsys):
@@ -60,7 +71,7 @@ def test_a_lost_tracker_a_stalled_subscriber_and_bad_events_are_reported_and_los
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda fault: fault(live), [faults.subscriber_stalls, faults.tracker_vanishes]))
         live.goes_on()
-        size = study.journals(live.study)[0].stat().st_size
+        size = live.journals()[0].stat().st_size
         until(lambda: live.syncs()[-1][0] >= size)  # while it runs, and unasked
         assert live.stop() == 0
         rows = live.check()
@@ -83,7 +94,7 @@ def test_a_subscription_gets_each_reading_once_through_a_kill_and_a_torn_tail(tm
         live.says(f"reading {len(read_table(live.study)) + 3}:")
         faults.kill(family.values())
         assert not psutil.wait_procs(family.values(), timeout=100)[1]
-        with study.journals(live.study)[0].open("ab") as file:
+        with live.journals()[0].open("ab") as file:
             file.write(b"\x40\0\0\0torn")
         while any(live.study.glob("open/*")):
             heard.append(next(subscription))
