@@ -1,6 +1,8 @@
 """Arrays to fixations and features in one call, through the same nodes as a live run."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,33 +11,22 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from engine import session, tables
+from engine import tables
 from engine.arrays import Floats
 from engine.errors import UserError
 from engine.graph import Graph, Spec, convert
-from engine.importing import with_ticks
-from engine.messages import Event, Gaze, Input, Reading
+from engine.messages import Classified, Event, Message, Reading, Tick
 from engine.node import Node, Run
-from engine.replay import replay, warn
+from engine.replay import warn
 from engine.screen import Screen
+from engine.threads import mapped
 
-CHUNK = 16_384  # samples; what the nodes make of them then stays in the processor's cache
+CHUNK = 98_304  # samples: enough to hide the cost of a call, and few enough for the processor's cache
 
 
 class Analysis(NamedTuple):
     readings: pa.Table
     fixations: pa.Table
-
-
-class Collect(Node):
-    takes = (Reading,)
-
-    def start(self, run: Run) -> None:
-        self.readings: list[Reading] = []
-
-    def process(self, message: Reading) -> tuple[()]:
-        self.readings.append(Reading(message.row, message.fixations, message.trail[:0].copy(), message.dwell_s))
-        return ()
 
 
 def analyze(
@@ -57,39 +48,58 @@ def analyze(
     if t.ndim != 1 or x.shape != y.shape or x.shape not in (t.shape, (len(t), 1), (len(t), 2)):
         raise UserError(f"t_s must be (n,), and x_px and y_px (n,) or (n, 2). Found {t.shape}, {x.shape}, {y.shape}.")
     settings = {"use": detector} if isinstance(detector, str) else dict(detector or {})
-    steps: dict[str, dict[str, Any]] = {
-        "journal": {},
-        "samples": {},
-        "fixations": {"use": "adaptive", **settings},
-    }
-    steps |= {"readings": {}, "dwell": {"preset": preset}, "features": {}, "quality": {}}
-    steps["collect"] = {"use": f"{__name__}:Collect"}
+    steps: dict[str, dict[str, Any]] = {"samples": {}, "fixations": {"use": "adaptive", **settings}, "readings": {}}
+    steps |= {"dwell": {"preset": preset}, "features": {}, "quality": {}}
     graph = Graph({}, convert(msgspec.structs.asdict(screen), Screen, "Screen"))
+    nodes: list[Any] = []
     for name, keys in steps.items():
         graph.nodes[name] = Spec(keys.pop("use", name), list(graph.nodes)[-1:], "main", keys)
+        nodes.append(node := graph.build(name))
+        run = Run(name, graph, "arrays", "file", Path(), None, None, warn, warn)
+        node.start(replace(run, gathered=node.gather(run)))
 
-    header = session.prepare(graph, "arrays", "file", Path(), None, False, warn)
-    ordered = sorted(events, key=lambda event: event.t_s) or _whole_screen(t, screen)
-    collected = replay(header, with_ticks(_chunks(t, x, y, ordered)), Path(), None, warn)["collect"]
-    assert isinstance(collected, Collect)
-    rows = [reading.row for reading in collected.readings]
-    return Analysis(
-        tables.row_table(rows, tables.schemas(graph)["readings"]), tables.fixation_table(collected.readings)
-    )
-
-
-def _whole_screen(t: Floats, screen: Screen) -> list[Event]:
-    if not len(t):
-        return []
-    size = screen.size_px
-    start_s, end_s = np.nanmin(t), np.nanmax(t)
-    shown = Event.of(start_s, "image_on", image_id="screen", size_px=size, rect_px=(0, 0, *size))
-    return [shown, Event.of(np.nextafter(end_s, np.inf), "image_off")]
+    samples, fixations, *rest = nodes
+    messages = _with_events(_judged(samples.process_columns, fixations, t, x, y), events, screen)
+    for node in rest:
+        messages = _through(node, messages)
+    readings = [msgspec.structs.replace(m, trail=m.trail[:0].copy()) for m in messages if isinstance(m, Reading)]
+    schema = tables.schema_of({name: kind for node in nodes for name, kind in node.columns.items()})
+    return Analysis(tables.row_table([reading.row for reading in readings], schema), tables.fixation_table(readings))
 
 
-def _chunks(t: Floats, x: Floats, y: Floats, events: list[Event]) -> Iterator[Input]:
-    yield from events
-    for first in range(0, len(t), CHUNK):
-        part = slice(first, first + CHUNK)
-        eyes_px = np.stack((x[part], y[part]), axis=-1)
-        yield Gaze(t[part].copy(), np.ascontiguousarray(eyes_px.reshape(len(eyes_px), -1, 2)))
+def _judged(
+    tidy: Callable[..., list[Message]], detector: Node, t: Floats, x: Floats, y: Floats
+) -> Iterator[list[Message]]:
+    """The detector's messages for each chunk. In a long recording they are made ahead, in a second thread."""
+    columns = (t, x, y) if x.ndim == 2 else (t, x[:, None], y[:, None])
+
+    def judge(first: int) -> list[Message]:
+        # Kernels would compile anew for strided or read-only arrays.
+        messages = tidy(*(np.require(column[first : first + CHUNK], None, ("C", "A", "W")) for column in columns))
+        return [judged for message in messages for judged in detector.process(message)]
+
+    starts = range(0, len(t), CHUNK)
+    yield from mapped(judge, starts) if len(starts) > 1 else map(judge, starts)
+    yield list(detector.finish())
+
+
+def _with_events(chunks: Iterable[list[Message]], events: Iterable[Event], screen: Screen) -> Iterator[Message]:
+    """All events come first, so that no gaze need wait for one."""
+    ordered, end_s, size = sorted(events, key=lambda event: event.t_s), None, screen.size_px
+    yield from ordered
+    for chunk in chunks:
+        judged = [message for message in chunk if isinstance(message, Classified)]
+        if judged and not ordered and end_s is None:
+            yield Event.of(judged[0].t_s[0], "image_on", image_id="screen", size_px=size, rect_px=(0, 0, *size))
+        yield from chunk
+        if judged:
+            yield Tick(end_s := math.nextafter(judged[-1].t_s[-1], math.inf))
+    if not ordered and end_s is not None:
+        yield Event.of(end_s, "image_off")
+
+
+def _through(node: Node, messages: Iterable[Message]) -> Iterator[Message]:
+    for message in messages:
+        if isinstance(message, node.takes):
+            yield from node.process(message)
+    yield from node.finish()

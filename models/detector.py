@@ -12,11 +12,11 @@ from scipy.io import loadmat
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
-from engine.arrays import Bools, Floats, Ints
+from engine.arrays import Bools, Floats, Ints, Singles
 from engine.errors import UserError
 from engine.screen import Screen
 from nodes.fixations.adaptive import NETWORK_FILE, Adaptive, Network
-from nodes.fixations.adaptive_grid import BEHIND, Grid, Singles
+from nodes.fixations.adaptive_grid import BEHIND, feed, new_grid
 
 CREDIT = (
     "Fitted by models/detector.py to gaze labelled by the coders of Andersson et al. 2017 and Larsson et al. "
@@ -103,8 +103,11 @@ def _sampled(recording: Recording, rng: np.random.Generator) -> Examples:
     t_s, labels = recording.t_s, recording.labels[:, 0]
     cell, kind = np.empty(len(t_s)), np.empty(len(t_s), np.int8)
     x_px, y_px = recording.xy_px.T.copy()
-    blocks = Grid(SCREEN, Adaptive().max_gap_s).feed(t_s, x_px, y_px, True, cell, kind)
-    features = np.hstack([features for _, _, features in blocks])
+    grid, taken, blocks = new_grid(SCREEN, Adaptive().max_gap_s), 0, []
+    while taken < len(t_s):
+        taken, _, block = feed(*grid, t_s, x_px, y_px, True, taken, cell, kind)
+        blocks.append(block)
+    features = np.hstack(blocks)
     interval_s = np.median(np.diff(t_s))
     near_edge = np.convolve(labels != FIXATION, np.ones(int(0.08 / interval_s) | 1), "same") > 0
     weight = np.where(near_edge, 1.0, 3.0)

@@ -1,6 +1,6 @@
 """Raw gaze to samples that detectors can trust: one position each, and strictly rising times."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,8 +10,12 @@ from engine.node import Node, Run
 from nodes.jit import kernel
 
 STEP_S = 0.5  # time that runs back further than this is a clock step, not disorder
+LONGEST_S = 0.03  # the sample interval that bridges a step is at most this
 FADE_S = 0.5
 FAR_PX = 1e6
+
+Intervals = list[tuple[float, float]] | None  # even an empty list takes a microsecond to leave a kernel
+Tidied = tuple[Floats, Ints, Intervals]
 
 
 class Tidy(Node):
@@ -26,27 +30,62 @@ class Tidy(Node):
     def start(self, run: Run) -> None:
         self._clock = np.array([-np.inf, 0.0, 0.0, 0.0])
         self._disparity = np.array([-np.inf, 0.0, 0.0])
-        _tidy(np.empty(0), np.empty((0, 1, 2)), self._clock, self._disparity)
+        self._ones = np.ones(0, np.int64)
+        self.process(Gaze(np.empty(0), np.empty((0, 1, 2))))
 
-    def process(self, message: Gaze | Event | Tick | Fault | Look) -> Iterator[Message]:
-        if not isinstance(message, Gaze):
-            yield message
-            return
-        t_s, x_px, y_px, n_rows, shifted = _tidy(message.t_s, message.eyes_px, self._clock, self._disparity)
-        for start_s, end_s in shifted:
-            yield Fault(start_s, end_s, "clock_step")
-        if len(t_s):
-            yield Samples(t_s, x_px, y_px, n_rows)
+    def process(self, message: Gaze | Event | Tick | Fault | Look) -> Sequence[Message]:
+        if isinstance(message, Gaze):
+            return _messages(*_tidy_gaze(message.t_s, message.eyes_px, self._clock, self._disparity))
+        return (message,)
+
+    def process_columns(self, t_s: Floats, x_px: Floats, y_px: Floats) -> Sequence[Message]:
+        """The same for `x_px` and `y_px` of shape (n, eyes). What is tidy already goes on without a copy."""
+        if x_px.shape[1] == 1 and _is_tidy(t_s, x := x_px.ravel(), y := y_px.ravel(), self._clock):
+            if len(self._ones) < len(t_s):
+                self._ones = np.ones(len(t_s), np.int64)
+            return (Samples(t_s, x, y, self._ones[: len(t_s)]),)
+        return _messages(*_tidy(t_s, x_px, y_px, self._clock, self._disparity))
+
+
+def _messages(txy: Floats, n_rows: Ints, shifted: Intervals) -> Sequence[Message]:
+    n = len(n_rows)
+    samples = (Samples(txy[0, :n], txy[1, :n], txy[2, :n], n_rows),) if n else ()
+    return [*(Fault(*interval, "clock_step") for interval in shifted), *samples] if shifted else samples
 
 
 @kernel
-def _tidy(
-    raw_s: Floats, eyes_px: Floats, clock: Floats, disparity: Floats
-) -> tuple[Floats, Floats, Floats, Ints, list[tuple[float, float]]]:
-    """The columns of `Samples`, and the intervals whose times were shifted."""
+def _is_tidy(t: Floats, x: Floats, y: Floats, clock: Floats) -> bool:
+    """Whether one eye's samples can go on as they are. If so, the clock moves past them."""
+    if not len(t) or clock[2] or clock[3] or not (clock[0] < t[0] and t[-1] < np.inf):
+        return False
+    good = 0
+    for i in range(len(t) - 1):
+        good += t[i] < t[i + 1]
+    for i in range(len(t)):
+        good += _is_valid(x[i], y[i]) | (np.isnan(x[i]) & np.isnan(y[i]))
+    if good < 2 * len(t) - 1:
+        return False
+    clock[0], clock[1] = t[-1], min(t[-1] - (t[-2] if len(t) > 1 else clock[0]), LONGEST_S)
+    return True
+
+
+@kernel
+def _is_valid(x_px: float, y_px: float) -> bool:
+    return abs(x_px) + abs(y_px) < FAR_PX
+
+
+@kernel
+def _tidy_gaze(raw_s: Floats, eyes_px: Floats, clock: Floats, disparity: Floats) -> Tidied:
+    return _tidy(raw_s, eyes_px[:, :, 0], eyes_px[:, :, 1], clock, disparity)
+
+
+@kernel
+def _tidy(raw_s: Floats, raw_x: Floats, raw_y: Floats, clock: Floats, disparity: Floats) -> Tidied:
+    """Rows of t, x and y with room to spare, `n_rows`, and the intervals whose times were shifted."""
     size, n = len(raw_s), 0
-    t_s, x_px, y_px, n_rows = np.empty(size), np.empty(size), np.empty(size), np.empty(size, np.int64)
-    shifted = [(0.0, 0.0)][:0]
+    txy, n_rows = np.empty((3, size)), np.empty(size, np.int64)
+    t_s, x_px, y_px = txy[0], txy[1], txy[2]
+    shifted = [(0.0, 0.0) for _ in range(0)]
     last_s, interval_s, shift_s, dropped = clock[0], clock[1], clock[2], int(clock[3])
     both_s, half_x, half_y = disparity[0], disparity[1], disparity[2]
     for i in range(size):
@@ -62,13 +101,13 @@ def _tidy(
         if shift_s:
             start_s = shifted.pop()[0] if before_s and len(shifted) else t
             shifted.append((start_s, t))
-        interval_s, last_s = min(t - last_s, 0.03), t
+        interval_s, last_s = min(t - last_s, LONGEST_S), t
 
-        x, y = eyes_px[i, 0, 0], eyes_px[i, 0, 1]
-        valid = abs(x) + abs(y) < FAR_PX
-        if eyes_px.shape[1] == 2:
-            right_x, right_y = eyes_px[i, 1, 0], eyes_px[i, 1, 1]
-            right_valid = abs(right_x) + abs(right_y) < FAR_PX
+        x, y = raw_x[i, 0], raw_y[i, 0]
+        valid = _is_valid(x, y)
+        if raw_x.shape[1] == 2:
+            right_x, right_y = raw_x[i, 1], raw_y[i, 1]
+            right_valid = _is_valid(right_x, right_y)
             if valid and right_valid:
                 both_s, half_x, half_y = t, (right_x - x) / 2, (right_y - y) / 2
                 x, y = x + half_x, y + half_y
@@ -81,4 +120,4 @@ def _tidy(
         n, dropped = n + 1, 0
     clock[0], clock[1], clock[2], clock[3] = last_s, interval_s, shift_s, dropped
     disparity[0], disparity[1], disparity[2] = both_s, half_x, half_y
-    return t_s[:n], x_px[:n], y_px[:n], n_rows[:n], shifted
+    return txy, n_rows[:n], shifted if len(shifted) else None

@@ -1,11 +1,12 @@
 """The default detector: a small neural network that was fitted to human coders' labels."""
 
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from engine.arrays import Codes, Floats
+from engine.arrays import Codes, Floats, Records, Singles
 from engine.messages import FIXATING, NEW_FIXATION, OTHER
 from engine.node import Run
 from engine.screen import Screen
@@ -18,15 +19,16 @@ from nodes.fixations.adaptive_grid import (
     N_FEATURES,
     NOISE,
     SCORE,
-    Grid,
-    Singles,
     X,
     Y,
+    feed,
+    new_grid,
 )
 from nodes.fixations.detector import Degrees, Detector, Seconds
 from nodes.jit import kernel
 
 NETWORK_FILE = Path(__file__).with_suffix(".json")
+TILE = 192  # cells scored at once: their features stay in the fastest cache
 MAX_DRIFT_DEG = 2.0  # gaze that creeps further starts a new fixation, so that dwell lands where it was
 
 
@@ -59,43 +61,78 @@ class Adaptive(Detector):
 
     def reset(self, screen: Screen) -> None:
         network = self.network or msgspec.json.decode(NETWORK_FILE.read_bytes(), type=Network)
-        self._weights = np.array(network.hidden, np.float32), np.array(network.output, np.float32)
-        self._grid = Grid(screen, self.max_gap_s)
-        self._cell, self._kind = np.empty(0), np.empty(0, np.int8)  # of the unjudged samples
+        spare = len(network.hidden) % 2  # a unit without weight makes up the last pair
+        output = [*network.output[:-1], *[0] * spare, network.output[-1]]
+        self._weights = np.array(network.hidden + network.hidden[:spare], np.float32), np.array(output, np.float32)
+        self._grid = new_grid(screen, self.max_gap_s)
+        self._unjudged = np.empty((2, 0))  # the cell and the kind of each unjudged sample
         self._onset_deg = np.full(2, np.nan)  # where the current fixation began
         self.classify(np.empty(0), np.empty(0), np.empty(0), final=False)
 
     def classify(self, t_s: Floats, x_px: Floats, y_px: Floats, final: bool) -> Codes:
-        held, judged, cells = len(self._cell), 0, self._grid.cells
-        cell, kind = np.empty(held + len(t_s)), np.empty(held + len(t_s), np.int8)
-        cell[:held], kind[:held] = self._cell, self._kind
-        # Strided or read-only arrays would each compile the kernels anew.
-        t_s, x_px, y_px = (a if a.flags.carray else a.copy() for a in (t_s, x_px, y_px))
-        for taken, first, features in self._grid.feed(t_s, x_px, y_px, final, cell, kind):
-            _score(features, *self._weights, cells[SCORE])
-            scored = BEHIND + 1 + features.shape[1]
-            judged = _judge(cells, first, scored, self._onset_deg, cell, kind, judged, held + taken)
-        self._cell, self._kind = cell[judged:], kind[judged:]
-        return kind[:judged]
+        # Strided or read-only arrays would each compile the kernel anew.
+        gaze = [column if column.flags.carray else column.copy() for column in (t_s, x_px, y_px)]
+        kind, self._unjudged = _classify(*self._grid, *self._weights, self._onset_deg, self._unjudged, final, *gaze)
+        return kind
 
 
 @kernel
+def _classify(
+    state: Records,
+    cells: Floats,
+    hidden: Singles,
+    output: Singles,
+    onset_deg: Floats,
+    unjudged: Floats,
+    final: bool,
+    t_s: Floats,
+    x_px: Floats,
+    y_px: Floats,
+) -> tuple[Codes, Floats]:
+    held, taken, judged = unjudged.shape[1], 0, 0
+    cell, kind = np.empty(held + len(t_s)), np.empty(held + len(t_s), np.int8)
+    for i in range(held):
+        cell[i], kind[i] = unjudged[0, i], unjudged[1, i]
+    while True:
+        taken, first, features = feed(state, cells, t_s, x_px, y_px, final, taken, cell, kind)
+        _score(features, hidden, output, cells[SCORE])
+        judged = _judge(cells, first, BEHIND + 1 + features.shape[1], onset_deg, cell, kind, judged, held + taken)
+        if taken == len(t_s):
+            break
+    unjudged = np.empty((2, len(cell) - judged))
+    for i in range(len(cell) - judged):
+        unjudged[0, i], unjudged[1, i] = cell[judged + i], kind[judged + i]
+    return kind[:judged], unjudged
+
+
+@partial(kernel, fastmath={"contract"})  # lets each multiplication and addition be one instruction
 def _score(features: Singles, hidden: Singles, output: Singles, scores: Floats) -> None:
     """Run the network. Cells are the inner loop, so each sum has one order whatever the chunk size."""
-    n, total = features.shape[1], scores[BEHIND + 1 :]
-    unit = np.empty(n, np.float32)
-    for i in range(n):
-        total[i] = output[-1]
-    for row in range(len(hidden)):
-        weights, bias, gain = hidden[row], hidden[row, -1], output[row]
-        for i in range(n):
-            unit[i] = bias
-        for k in range(0, N_FEATURES, 3):  # three at a time saves loads and stores
-            a, b, c = weights[k], weights[k + 1], weights[k + 2]
+    ones, others = np.empty(TILE, np.float32), np.empty(TILE, np.float32)
+    for first in range(0, features.shape[1], TILE):
+        n = min(TILE, features.shape[1] - first)
+        total = np.full(n, output[-1], np.float32)
+        for row in range(0, len(hidden), 2):  # two units and six features at a time fill the registers
             for i in range(n):
-                unit[i] += a * features[k, i] + b * features[k + 1, i] + c * features[k + 2, i]
+                ones[i], others[i] = hidden[row, -1], hidden[row + 1, -1]
+            for k in range(0, N_FEATURES, 6):
+                v, w = _six(hidden, row, k), _six(hidden, row + 1, k)
+                for i in range(n):
+                    one, other = ones[i], others[i]
+                    for j in range(6):
+                        feature = features[k + j, np.uint64(first + i)]
+                        one, other = one + v[j] * feature, other + w[j] * feature
+                    ones[i], others[i] = one, other
+            for i in range(n):
+                total[i] += output[row] * max(ones[i], np.float32(0))
+                total[i] += output[row + 1] * max(others[i], np.float32(0))
         for i in range(n):
-            total[i] += gain * max(unit[i], np.float32(0))
+            scores[BEHIND + 1 + first + i] = total[i]
+
+
+@kernel
+def _six(rows: Singles, row: int, k: int) -> tuple[float, ...]:
+    return rows[row, k], rows[row, k + 1], rows[row, k + 2], rows[row, k + 3], rows[row, k + 4], rows[row, k + 5]
 
 
 @kernel

@@ -4,18 +4,14 @@ Samples are joined by straight lines and integrated, so the mean position over a
 subtraction, whatever the rate and however uneven the timestamps.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from engine.arrays import Codes, Floats, Ints, Records
+from engine.arrays import Codes, Floats, Ints, Records, Singles
 from engine.messages import FIXATING, NEW_FIXATION, OTHER
 from engine.screen import Screen
 from nodes.jit import kernel
-
-Singles = NDArray[np.float32]
 
 CELL_S = 0.006
 AHEAD, BEHIND = 4, 42  # cells that a cell's features see
@@ -28,22 +24,24 @@ SETTLED_S = 0.05  # after a step, the network would expect the eye to oscillate 
 WILD_DEG = 1000.0  # a position beyond this counts as lost, or it would spoil the integrals for good
 FLOOR_DEG2 = 1e-4  # keeps logarithms finite on noise-free data
 
-# Each row is two spans of cells (first, last; 0 is the cell described) whose mean positions are compared.
+# Each row is two spans of cells (first, last; 0 is the cell described) whose mean positions are compared. Then, how
+# many features the pair gives, and by how many cells it slides from each to the next.
 MOVES = np.array(
-    [(cell - 1, cell - 1, cell, cell) for cell in range(-5, 5)]
-    + [(cell - 3, cell - 2, cell - 1, cell) for cell in (-6, -4, -2, 0, 2, 4)]
-    + [(0, 0, 1, 4), (-6, -1, 0, 0), (-8, -1, 0, 4), (-1, 1, 2, 4), (-3, -1, 0, 4)]
-    + [(-14, -4, -3, 4), (-25, -10, -9, 4)]
+    [
+        *[(-6, -6, -5, -5, 10, 1), (-9, -8, -7, -6, 6, 2)],
+        *[(*spans, 1, 0) for spans in [(0, 0, 1, 4), (-6, -1, 0, 0), (-8, -1, 0, 4), (-1, 1, 2, 4), (-3, -1, 0, 4)]],
+        *[(-14, -4, -3, 4, 1, 0), (-25, -10, -9, 4, 1, 0)],
+    ]
 )
 # Spans whose share of lost gaze is a feature. The long ones cover the lid's slow opening after a blink.
 LOSSES = np.array([(0, 0), (1, 4), (-4, -1), (-14, 0), (-BEHIND, 0)])
-N_FEATURES = len(MOVES) + len(LOSSES) + 2
+N_FEATURES = int(MOVES[:, 4].sum()) + len(LOSSES) + 2
 
 DROPOUT, BY_STEP = 3, 4  # kinds until they are judged: a lost sample, and one beside a step in noise
 
 # Rows of `Grid.cells`. The first three are integrals up to the cell's end.
 X, Y, LOST, NOISE, INTERVAL, SCORE = range(6)
-_BLOCK = 2560  # cells described at once: their features stay in the processor's cache
+_BLOCK = 1024  # cells described at once: their features stay in the processor's cache
 _KEPT = BEHIND + AHEAD + 1
 _ROOM = _BLOCK + 2 * _KEPT + round(1 / CELL_S)  # one sample can end a stretch, start one, or bridge 1 s
 
@@ -56,41 +54,21 @@ _STATE = np.dtype(
 )
 
 
-class Grid:
-    """The newest cells of one stream. Cells are numbered from the stream's start.
+def new_grid(screen: Screen, max_gap_s: float) -> tuple[Records, Floats]:
+    """The state and the newest cells of one stream. Cells are numbered from the stream's start.
 
     A hole or a step ends a stretch of gaze. Each stretch is padded with its own first and last position,
     so a fixation at either end is kept whole.
     """
-
-    def __init__(self, screen: Screen, max_gap_s: float) -> None:
-        self.cells = np.zeros((6, _ROOM))
-        self._state = np.zeros(1, _STATE)
-        state = self._state[0]
-        state["x_deg_per_px"], state["y_deg_per_px"] = np.degrees(screen.geometry[2:])
-        state["n_cells"], state["max_gap_s"] = _KEPT, max_gap_s
-        state["noise_deg2"], state["interval_s"] = 0.1, CELL_S  # too much noise at first splits nothing
-
-    def feed(
-        self, t_s: Floats, x_px: Floats, y_px: Floats, final: bool, cell: Floats, kind: Codes
-    ) -> Iterator[tuple[int, int, Singles]]:
-        """Take samples, and write for each where it lies (`cell`) and what it is if it is fixating (`kind`).
-
-        `cell` and `kind` start with the earlier samples that are still unjudged.
-        Yields (samples taken so far, number of the cell in column 0 of `cells`, features). The features,
-        (N_FEATURES, n), follow on from the last ones, and start at column BEHIND + 1.
-        """
-        taken, full = 0, True
-        while full:
-            taken, first, n_cells = _fill(self._state, self.cells, t_s, x_px, y_px, final, taken, cell, kind)
-            features = np.empty((N_FEATURES, n_cells - _KEPT), np.float32)
-            _describe(self.cells, MOVES, LOSSES, features)
-            yield taken, first, features
-            full = taken < len(t_s)
+    state = np.zeros(1, _STATE)
+    state["x_deg_per_px"], state["y_deg_per_px"] = np.degrees(screen.geometry[2:])
+    state["n_cells"], state["max_gap_s"] = _KEPT, max_gap_s
+    state["noise_deg2"], state["interval_s"] = 0.1, CELL_S  # too much noise at first splits nothing
+    return state, np.zeros((6, _ROOM))
 
 
 @kernel
-def _fill(
+def feed(
     states: Records,
     cells: Floats,
     t_s: Floats,
@@ -100,8 +78,13 @@ def _fill(
     i: int,
     cell: Floats,
     kind: Codes,
-) -> tuple[int, int, int]:
-    """Drop the cells that were described, and add samples from the i-th on until the buffer is full."""
+) -> tuple[int, int, Singles]:
+    """Take samples from the i-th on until `cells` is full, and describe the new cells.
+
+    For each sample it writes where it lies (`cell`) and what it is if it is fixating (`kind`); both start with the
+    earlier samples that are still unjudged. Returns the next sample's index, the number of the cell in column 0, and
+    features (N_FEATURES, n) that follow on from the last ones and start at column BEHIND + 1.
+    """
     s, held = states[0], len(cell) - len(t_s)
     for row in range(len(cells)):
         for column in range(_KEPT):
@@ -126,7 +109,10 @@ def _fill(
         i += 1
     if final and i == len(t_s) and s["open"]:
         _pad(s, cells, AHEAD + 2)
-    return i, s["first"], s["n_cells"]
+    features = np.empty((N_FEATURES, s["n_cells"] - _KEPT), np.float32)
+    if s["n_cells"] > _KEPT:
+        _describe(cells, MOVES, LOSSES, features)
+    return i, s["first"], features
 
 
 @kernel
@@ -229,18 +215,25 @@ def _describe(cells: Floats, moves: Ints, losses: Ints, features: Singles) -> No
     """Write the features of the cells from column BEHIND + 1 on. Loops index views from 0, to vectorise."""
     n, noise, interval = features.shape[1], cells[NOISE, _KEPT:], cells[INTERVAL, _KEPT:]
     x, y, lost = cells[X], cells[Y], cells[LOST]
+    floor, moved, done = np.empty(n, np.float32), np.empty(n + _KEPT, np.float32), 0
+    for i in range(n):
+        floor[i] = 0.5 * noise[i]  # moves under the noise all look alike
     for row in range(len(moves)):
         a, b = BEHIND + moves[row, 0], BEHIND + moves[row, 1] + 1
         c, d = BEHIND + moves[row, 2], BEHIND + moves[row, 3] + 1
         xa, xb, xc, xd, ya, yb, yc, yd = x[a:], x[b:], x[c:], x[d:], y[a:], y[b:], y[c:], y[d:]
-        per_ab, per_cd, out = 1 / (b - a), 1 / (d - c), features[row]
-        for i in range(n):
+        per_ab, per_cd, count, slide = 1 / (b - a), 1 / (d - c), moves[row, 4], moves[row, 5]
+        for i in range(n + (count - 1) * slide):
             dx = (xd[i] - xc[i]) * per_cd - (xb[i] - xa[i]) * per_ab
             dy = (yd[i] - yc[i]) * per_cd - (yb[i] - ya[i]) * per_ab
-            out[i] = _log2(dx * dx + dy * dy + 0.5 * noise[i])  # moves under the noise all look alike
+            moved[i] = dx * dx + dy * dy
+        for k in range(count):
+            slid, out, done = moved[k * slide :], features[done], done + 1
+            for i in range(n):
+                out[i] = _log2(slid[i] + floor[i])
     for row in range(len(losses)):
         a, b = BEHIND + losses[row, 0], BEHIND + losses[row, 1] + 1
-        lost_a, lost_b, per_ab, out = lost[a:], lost[b:], 1 / (b - a), features[len(moves) + row]
+        lost_a, lost_b, per_ab, out = lost[a:], lost[b:], 1 / (b - a), features[done + row]
         for i in range(n):
             out[i] = np.sqrt(np.float32(abs(lost_b[i] - lost_a[i]) * per_ab))
     for i in range(n):

@@ -1,5 +1,7 @@
 """Visual angles inside kernels."""
 
+import numpy as np
+
 from nodes.jit import kernel
 
 Geometry = tuple[float, float, float, float]  # see `Screen.geometry`
@@ -11,5 +13,11 @@ def sine_squared(geometry: Geometry, x0_px: float, y0_px: float, x1_px: float, y
     centre_x, centre_y, scale_x, scale_y = geometry
     u0, v0 = (x0_px - centre_x) * scale_x, (y0_px - centre_y) * scale_y
     u1, v1 = (x1_px - centre_x) * scale_x, (y1_px - centre_y) * scale_y
-    cross = (u1 - u0) ** 2 + (v1 - v0) ** 2 + (u0 * v1 - u1 * v0) ** 2
-    return cross / ((1 + u0 * u0 + v0 * v0) * (1 + u1 * u1 + v1 * v1))
+    return tangents_sine_squared(u0, v0, u1, v1)
+
+
+@kernel
+def tangents_sine_squared(u0: float, v0: float, u1: float, v1: float) -> float:
+    """The same, for the tangents of the gaze angles, and in their precision."""
+    one, du, dv, twist = np.float32(1), u1 - u0, v1 - v0, u0 * v1 - u1 * v0
+    return (du * du + dv * dv + twist * twist) / ((one + u0 * u0 + v0 * v0) * (one + u1 * u1 + v1 * v1))  # type: ignore[return-value]

@@ -1,18 +1,21 @@
 """What all detectors share: holding samples until they are judged, and giving up on a stalled stream."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Annotated
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
 from engine.arrays import Codes, Floats
 from engine.messages import Classified, Event, Fault, Look, Message, Samples, Tick
 from engine.node import Node, Run
 from engine.screen import Screen
+from nodes.jit import kernel
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Degrees = Annotated[float, msgspec.Meta(ge=0, le=45)]
+WORTH_A_CALL = 8192  # joining more samples than this to the held ones costs more than a message of their own
 
 
 class Detector(Node):
@@ -46,31 +49,50 @@ class Detector(Node):
         self.reset(run.screen)
         self._held = _NO_SAMPLES
 
-    def process(self, message: Samples | Event | Tick | Fault | Look) -> Iterator[Message]:
+    def process(self, message: Samples | Event | Tick | Fault | Look) -> Sequence[Message]:
         if isinstance(message, Samples):
-            yield from self._judge(message, final=False)
-            return
+            return self._judge(message, final=False)
         if isinstance(message, Tick) and len(self._held.t_s):
             silent_s = message.t_s - self._held.t_s[-1]
             if silent_s > self.max_gap_s or (message.stalled and silent_s >= 0):
-                yield from self.finish()
-            else:  # the promise cannot cover samples that are still held here
-                message = Tick(min(message.t_s, float(self._held.t_s[0])))
-        yield message
+                return *self.finish(), message
+            # The promise cannot cover samples that are still held here.
+            message = Tick(min(message.t_s, float(self._held.t_s[0])))
+        return (message,)
 
-    def finish(self) -> Iterator[Classified]:
+    def finish(self) -> tuple[Classified, ...]:
         return self._judge(_NO_SAMPLES, final=True)
 
-    def _judge(self, new: Samples, final: bool) -> Iterator[Classified]:
+    def _judge(self, new: Samples, final: bool) -> tuple[Classified, ...]:
         kind = self.classify(new.t_s, new.x_px, new.y_px, final)
-        columns = msgspec.structs.astuple(new)
-        if len(self._held.t_s):
-            columns = tuple(map(np.concatenate, zip(msgspec.structs.astuple(self._held), columns, strict=True)))
-        t_s, x_px, y_px, n_rows = columns
-        n = len(kind)
+        held = self._held
+        earlier: tuple[Classified, ...] = ()
+        if len(kind) > len(held.t_s) + WORTH_A_CALL:
+            earlier = self._release(held, kind[: len(held.t_s)])
+            kind = kind[len(held.t_s) :]
+        elif len(held.t_s):
+            new = Samples(*map(np.concatenate, zip(astuple(held), astuple(new), strict=True)))
+        return earlier + self._release(new, kind)
+
+    def _release(self, samples: Samples, kind: Codes) -> tuple[Classified, ...]:
+        """The first samples with their kinds. The others are held."""
+        (t_s, x_px, y_px, n_rows), n = astuple(samples), len(kind)
         self._held = Samples(t_s[n:], x_px[n:], y_px[n:], n_rows[n:])
-        if n:
-            yield Classified(t_s[:n], x_px[:n], y_px[:n], n_rows[:n], kind)
+        return (Classified(t_s[:n], x_px[:n], y_px[:n], n_rows[:n], kind),) if n else ()
+
+
+@kernel
+def joined(recent: Floats, keep: int, t: Floats, x: Floats, y: Floats) -> Floats:
+    """Rows of t, x and y: those of `recent` from column `keep` on, then the new ones."""
+    held = recent.shape[1] - keep
+    both = np.empty((3, held + len(t)))
+    for row, new in enumerate((t, x, y)):
+        old, tail = recent[row, keep:], both[row, held:]
+        for i in range(held):
+            both[row, i] = old[i]
+        for i in range(len(new)):
+            tail[i] = new[i]
+    return both
 
 
 _NO_SAMPLES = Samples(np.empty(0), np.empty(0), np.empty(0), np.empty(0, np.int64))

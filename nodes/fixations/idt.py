@@ -7,7 +7,8 @@ import numpy as np
 from engine.arrays import Codes, Floats
 from engine.messages import FIXATING, NEW_FIXATION
 from engine.screen import Screen
-from nodes.fixations.detector import Degrees, Detector, Seconds
+from nodes.fixations.angles import Geometry
+from nodes.fixations.detector import Degrees, Detector, Seconds, joined
 from nodes.jit import kernel
 
 Box = tuple[float, float, float, float]  # left, right, top, bottom in radians
@@ -23,26 +24,49 @@ class Idt(Detector):
 
     def reset(self, screen: Screen) -> None:
         self._geometry = screen.geometry
-        self._unjudged = np.empty((3, 0))
-        self._smoothed = np.full(3, np.nan)  # t, x and y of the last valid sample
+        self._samples, self._judged = np.empty((3, 0)), 0
+        self._last = np.full(3, np.nan)  # t, x and y of the last valid sample
         self._fixation = np.full(5, np.nan)  # the running fixation's box and last time
         self.classify(np.empty(0), np.empty(0), np.empty(0), final=True)
 
     def classify(self, t_s: Floats, x_px: Floats, y_px: Floats, final: bool) -> Codes:
-        centre_x, centre_y, scale_x, scale_y = self._geometry
-        limit, held = math.radians(self.dispersion_deg), self._unjudged.shape[1]
-        t, x, y = samples = np.empty((3, held + len(t_s)))
-        samples[:, :held], t[held:] = self._unjudged, t_s
-        x[held:], y[held:] = np.arctan((x_px - centre_x) * scale_x), np.arctan((y_px - centre_y) * scale_y)
-        _smooth(t[held:], x[held:], y[held:], self._smoothed, limit, float(self.smoothing_s), float(self.max_gap_s))
-        kind = _idt(t, x, y, final, self._fixation, limit, float(self.min_duration_s), float(self.max_gap_s))
-        self._unjudged = samples[:, len(kind) :]
+        rules = math.radians(self.dispersion_deg), float(self.smoothing_s), float(self.max_gap_s)
+        samples = _smoothed(self._samples, self._judged, t_s, x_px, y_px, self._geometry, self._last, *rules)
+        kind = _idt(samples, final, self._fixation, rules[0], float(self.min_duration_s), rules[2])
+        self._samples, self._judged = samples, len(kind)
         return kind
 
 
 @kernel
-def _smooth(t: Floats, x: Floats, y: Floats, last: Floats, limit: float, smoothing_s: float, max_gap_s: float) -> None:
-    """An exponential average, in place. It starts anew at a jump, which so stays sharp."""
+def _arctan(u: float) -> float:
+    """Within 1e-8 up to 45° and 1e-5 up to 60°. Unlike a library call, this vectorises."""
+    half = u / (1 + math.sqrt(1 + u * u))  # the tangent of half the angle
+    series = 0.0
+    for k in range(9):
+        series = 1 / (17 - 2 * k) - half * half * series
+    return 2 * half * series
+
+
+@kernel
+def _smoothed(
+    earlier: Floats,
+    judged: int,
+    t_s: Floats,
+    x_px: Floats,
+    y_px: Floats,
+    geometry: Geometry,
+    last: Floats,
+    limit: float,
+    smoothing_s: float,
+    max_gap_s: float,
+) -> Floats:
+    """t, and x and y in radians as an exponential average. It starts anew at a jump, which so stays sharp."""
+    samples, held = joined(earlier, judged, t_s, x_px, y_px), earlier.shape[1] - judged
+    t, x, y = samples[0, held:], samples[1, held:], samples[2, held:]
+    for axis, values in enumerate((x, y)):
+        centre, scale = geometry[axis], geometry[axis + 2]
+        for i in range(len(t)):
+            values[i] = _arctan((values[i] - centre) * scale)
     last_s, last_x, last_y = last[0], last[1], last[2]
     for i in range(len(t)):
         if not np.isnan(x[i]):
@@ -51,12 +75,12 @@ def _smooth(t: Floats, x: Floats, y: Floats, last: Floats, limit: float, smoothi
                 x[i], y[i] = x[i] + kept * (last_x - x[i]), y[i] + kept * (last_y - y[i])
             last_s, last_x, last_y = t[i], x[i], y[i]
     last[0], last[1], last[2] = last_s, last_x, last_y
+    return samples
 
 
 @kernel
-def _idt(
-    t: Floats, x: Floats, y: Floats, final: bool, state: Floats, limit: float, min_s: float, max_gap_s: float
-) -> Codes:
+def _idt(samples: Floats, final: bool, state: Floats, limit: float, min_s: float, max_gap_s: float) -> Codes:
+    t, x, y = samples[0], samples[1], samples[2]
     kind = np.zeros(len(t), np.int8)
     box, last_s = (state[0], state[1], state[2], state[3]), state[4]
     fixating, first = not np.isnan(last_s), 0  # `first` is the oldest sample that is not judged yet
@@ -77,7 +101,9 @@ def _idt(
                         break
                     box, first = _grow(box, x[j], y[j]), j
         last_s = t[i]
-        if fixating or t[i] - t[first] >= min_s - 1e-9:
+        if fixating and first == i:
+            kind[i], first = FIXATING, i + 1
+        elif fixating or t[i] - t[first] >= min_s - 1e-9:
             kind[first : i + 1] = FIXATING
             kind[first] = FIXATING if fixating else NEW_FIXATION
             fixating, first = True, i + 1

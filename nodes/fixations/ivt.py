@@ -6,12 +6,17 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from engine.arrays import Codes, Floats
-from engine.messages import FIXATING
+from engine.arrays import Codes, Floats, Ints, Singles
 from engine.screen import Screen
-from nodes.fixations.angles import Geometry, sine_squared
-from nodes.fixations.detector import Detector, Seconds
+from nodes.fixations.angles import Geometry, tangents_sine_squared
+from nodes.fixations.detector import Detector, Seconds, joined
 from nodes.jit import kernel
+from nodes.segments import flagged, no_flags
+
+BLOCK = 4096  # samples worked on at once, which stay in the processor's cache
+TIE_S = 5e-7  # at 250 Hz the window ends halfway between two samples; rounding must not choose between them
+
+Rules = tuple[float, float, float, bool]  # the threshold in radians a second, window_s, max_gap_s, median
 
 
 class Ivt(Detector):
@@ -23,115 +28,167 @@ class Ivt(Detector):
 
     def reset(self, screen: Screen) -> None:
         self._geometry = screen.geometry
+        self._rules = math.radians(self.threshold_deg_s), float(self.window_s), float(self.max_gap_s), self.median
         self._recent = np.empty((3, 0))  # t, x and y of the unjudged samples and of enough before them
         self._judged = 0
         self.classify(np.empty(0), np.empty(0), np.empty(0), final=True)
 
     def classify(self, t_s: Floats, x_px: Floats, y_px: Floats, final: bool) -> Codes:
-        rules = math.radians(self.threshold_deg_s), float(self.window_s), float(self.max_gap_s)
         kind, self._recent, self._judged = _ivt(
-            self._recent, self._judged, t_s, x_px, y_px, final, self._geometry, *rules, self.median
+            self._recent, self._judged, t_s, x_px, y_px, final, self._geometry, self._rules
         )
         return kind
 
 
 @kernel
 def _ivt(
-    recent: Floats,
-    judged: int,
-    t_s: Floats,
-    x_px: Floats,
-    y_px: Floats,
-    final: bool,
-    geometry: Geometry,
-    threshold_rad_s: float,
-    window_s: float,
-    max_gap_s: float,
-    median: bool,
+    recent: Floats, judged: int, t_s: Floats, x_px: Floats, y_px: Floats, final: bool, geometry: Geometry, rules: Rules
 ) -> tuple[Codes, Floats, int]:
-    t, raw_x, raw_y = _join(recent[0], t_s), _join(recent[1], x_px), _join(recent[2], y_px)
-    kind, n = np.zeros(len(t), np.int8), len(t)
-    x, y = raw_x.copy(), raw_y.copy()
-    first = certain = 0
-    while first < n:
-        if np.isnan(x[first]):
-            first = certain = first + 1
-            continue
-        end = _fill_stretch(t, x, y, first, max_gap_s)
-        growing = not final and t[-1] - t[end - 1] <= max_gap_s
-        if median:
-            _median_of_three(x[first:end])
-            _median_of_three(y[first:end])
-        stretch = slice(first, end - 1 if growing and median else end)
-        count = _threshold(
-            t[stretch], x[stretch], y[stretch], kind[stretch], growing, geometry, threshold_rad_s, window_s
-        )
-        certain, first = first + count, n if growing else end
-    certain = max(certain, judged)
-    keep = n if final or n == 0 else np.searchsorted(t, t[min(certain, n - 1)] - window_s - 4 * max_gap_s)
-    return kind[judged:certain], np.stack((t[keep:], raw_x[keep:], raw_y[keep:])), int(certain - keep)
+    kind = np.zeros(recent.shape[1] + len(t_s), np.int8)
+    first, dropped, keep, taken = judged, 0, 0, 0
+    while True:
+        part = slice(taken, taken + max(BLOCK, recent.shape[1] - keep))
+        recent, taken = joined(recent, keep, t_s[part], x_px[part], y_px[part]), part.stop
+        judged, keep = _judge(recent, judged, kind[dropped:], final and taken >= len(t_s), geometry, rules)
+        judged, dropped = judged - keep, dropped + keep
+        if taken >= len(t_s):
+            return kind[first : dropped + judged], joined(recent, keep, t_s[:0], t_s[:0], t_s[:0]), judged
 
 
 @kernel
-def _join(old: Floats, new: Floats) -> Floats:
-    joined = np.empty(len(old) + len(new))
-    for i in range(len(old)):
-        joined[i] = old[i]
-    tail = joined[len(old) :]
-    for i in range(len(new)):
-        tail[i] = new[i]
-    return joined
+def _judge(samples: Floats, judged: int, kind: Codes, final: bool, geometry: Geometry, rules: Rules) -> tuple[int, int]:
+    """Returns how many of the samples are now judged, and the first that the others need."""
+    t, x, y = samples[0], samples[1], samples[2]
+    max_gap_s, median = rules[2:]
+    ends = _stretch_ends(t, x, max_gap_s)
+    if _fill_gaps(t, x, y, ends, max_gap_s):
+        ends = _stretch_ends(t, x, max_gap_s)
+    first = 0
+    for end in ends:
+        if first < end and not np.isnan(x[first]):
+            growing = not final and t[-1] - t[end - 1] <= max_gap_s
+            u = _tangents(x[first:end], geometry[0], geometry[2], median)
+            v = _tangents(y[first:end], geometry[1], geometry[3], median)
+            times = t[first : end - (growing and median)]
+            count, needed = _threshold(times, u, v, kind[first:], max(judged - first, 0), growing, *rules[:2])
+            if growing:
+                return first + count, first + max(needed - 1, 0)
+        first = end
+    return len(t), len(t)
 
 
 @kernel
-def _fill_stretch(t: Floats, x: Floats, y: Floats, first: int, max_gap_s: float) -> int:
-    """Interpolate short gaps from the valid sample `first` on. Returns the end of that unbroken stretch."""
-    last = first
-    for i in range(first + 1, len(t)):
-        if t[i] - t[last] > max_gap_s:
-            break
-        if not np.isnan(x[i]):
-            for lost in range(last + 1, i):
-                share = (t[lost] - t[last]) / (t[i] - t[last])
-                x[lost], y[lost] = x[last] + share * (x[i] - x[last]), y[last] + share * (y[i] - y[last])
-            last = i
-    return last + 1
+def _stretch_ends(t: Floats, x: Floats, max_gap_s: float) -> Ints:
+    """A stretch has no hole, and its samples are all valid or all lost."""
+    ends = no_flags(len(t))
+    for i in range(len(t) - 1):
+        ends[i + 1] = (np.isnan(x[i]) != np.isnan(x[i + 1])) | (t[i + 1] - t[i] > max_gap_s)
+    return flagged(ends, len(t))
 
 
 @kernel
-def _median_of_three(values: Floats) -> None:
-    raw = values.copy()
-    inner = values[1:]
+def _fill_gaps(t: Floats, x: Floats, y: Floats, ends: Ints, max_gap_s: float) -> bool:
+    """Interpolate over short stretches of lost gaze. Returns whether there were any."""
+    filled = False
+    for k in range(len(ends) - 2):
+        a, b = ends[k] - 1, ends[k + 1]
+        if np.isnan(x[a + 1]) and t[b] - t[a] <= max_gap_s:
+            for lost in range(a + 1, b):
+                share = (t[lost] - t[a]) / (t[b] - t[a])
+                x[lost], y[lost] = x[a] + share * (x[b] - x[a]), y[a] + share * (y[b] - y[a])
+            filled = True
+    return filled
+
+
+@kernel
+def _tangents(px: Floats, centre: float, scale: float, median: bool) -> Singles:
+    """Single precision resolves a millionth of a degree, and fits twice the samples into each instruction."""
+    raw = np.empty(len(px), np.float32)
+    for i in range(len(px)):
+        raw[i] = (px[i] - centre) * scale
+    if not median:
+        return raw
+    smooth = np.empty(len(raw), np.float32)
+    smooth[0], smooth[-1] = raw[0], raw[-1]
     for i in range(len(raw) - 2):
-        inner[i] = max(min(raw[i], raw[i + 1]), min(max(raw[i], raw[i + 1]), raw[i + 2]))
+        a, b, c = raw[i], raw[i + 1], raw[i + 2]
+        low, high = a if a < b else b, b if a < b else a
+        capped = high if high < c else c
+        smooth[i + 1] = low if low > capped else capped
+    return smooth
 
 
 @kernel
 def _threshold(
-    t: Floats,
-    x: Floats,
-    y: Floats,
-    kind: Codes,
-    growing: bool,
-    geometry: Geometry,
-    limit: float,
-    window_s: float,
-) -> int:
-    """Mark the slow samples of one stretch. Returns how many could be judged.
+    t: Floats, u: Singles, v: Singles, kind: Codes, first: int, growing: bool, limit: float, window_s: float
+) -> tuple[int, int]:
+    """Mark the slow samples of one stretch from `first` on. Returns where it stopped, and that sample's window start.
 
-    The window runs between the samples nearest to half a window before and after. It always reaches one
-    sample back, so that it works at any rate.
+    All are first judged with the reach of the middle one's window, in a loop that vectorises. Those whose
+    own window differs, near an end or at uneven times, are then judged again.
     """
-    n, before, after = len(t), 0, 0
-    for i in range(n):
-        while before + 1 < i and t[before] + t[before + 1] < 2 * t[i] - window_s:
-            before += 1
-        after = max(after, i)
-        while after + 1 < n and (t[after] + t[after + 1] < 2 * t[i] + window_s or after == before):
-            after += 1
-        if after + 1 == n and growing:
-            return i
-        allowed = limit * (t[after] - t[before])
-        if sine_squared(geometry, x[before], y[before], x[after], y[after]) < allowed * allowed:
-            kind[i] = FIXATING
-    return n
+    n = len(t)
+    back, ahead = _reach(t, (first + n) // 2, 0, 0, window_s) if first < n else (0, 0)
+    start, again = max(first, back + 1), no_flags(n)
+    stop = max(start, n - ahead - 1)
+    again[first : min(start, n)] = again[stop:n] = 1
+    now, slow, differs = t[start:stop], kind[start:], again[start:]
+    t0, u0, v0 = t[start - back - 1 :], u[start - back :], v[start - back :]
+    t1, u1, v1 = t[start + ahead - 1 :], u[start + ahead :], v[start + ahead :]
+    for i in range(len(now)):
+        slow[i] = _is_slow(u0[i], v0[i], u1[i], v1[i], limit * (t1[i + 1] - t0[i + 1]))
+    if len(now) and not _is_steady(t[start - back - 1 :], back, ahead, window_s):
+        for i in range(len(now)):
+            low, high = _bounds(now[i], window_s)
+            fits = (t0[i] + t0[i + 1] < low) & ((t0[i + 1] + t0[i + 2] >= low) | (back == 1))
+            differs[i] = not fits & ((t1[i] + t1[i + 1] < high) | (ahead == 0)) & (t1[i + 1] + t1[i + 2] >= high)
+    for i in flagged(again, n)[:-1]:
+        back, ahead = _reach(t, i, back, ahead, window_s)
+        a, b = i - back, i + ahead
+        if b + 1 == n and growing:
+            return i, a
+        kind[i] = _is_slow(u[a], v[a], u[b], v[b], limit * (t[b] - t[a]))
+    return n, 0
+
+
+@kernel
+def _is_slow(u0: float, v0: float, u1: float, v1: float, allowed_rad: float) -> bool:
+    return bool(tangents_sine_squared(u0, v0, u1, v1) < np.float32(allowed_rad) * np.float32(allowed_rad))
+
+
+@kernel
+def _is_steady(t: Floats, back: int, ahead: int, window_s: float) -> bool:
+    """Whether the intervals alone prove that every window has this reach. The margin is for rounding."""
+    margin_s = 1e-9 + 8e-16 * max(abs(t[0]), abs(t[-1]))
+    before_s, after_s = window_s + TIE_S, window_s - TIE_S
+    shortest_s = max(before_s / (2 * back + 1), after_s / (2 * ahead + 1)) + margin_s
+    longest_s = min(before_s / (2 * back - 1) if back > 1 else np.inf, after_s / (2 * ahead - 1) if ahead else np.inf)
+    steady = 0
+    for i in range(len(t) - 1):
+        steady += (shortest_s < t[i + 1] - t[i]) & (t[i + 1] - t[i] < longest_s - margin_s)
+    return steady == len(t) - 1
+
+
+@kernel
+def _bounds(t_s: float, window_s: float) -> tuple[float, float]:
+    """Twice the times at which a sample's window starts and ends."""
+    return 2 * t_s - (window_s + TIE_S), 2 * t_s + (window_s - TIE_S)
+
+
+@kernel
+def _reach(t: Floats, i: int, back: int, ahead: int, window_s: float) -> tuple[int, int]:
+    """How many samples the i-th one's window reaches back and ahead, searched from a guess.
+
+    It runs between the samples nearest to its ends. It always reaches one back, so that it works at any rate.
+    """
+    (low, high), last = _bounds(t[i], window_s), len(t) - 1
+    a, b = max(i - max(back, 1), 0), min(max(i + ahead, 1), last)
+    while a > 0 and t[a - 1] + t[a] >= low:
+        a -= 1
+    while a + 1 < i and t[a] + t[a + 1] < low:
+        a += 1
+    while b > max(i, 1) and t[b - 1] + t[b] >= high:
+        b -= 1
+    while b < last and t[b] + t[b + 1] < high:
+        b += 1
+    return i - a, b - i

@@ -5,18 +5,23 @@ import math
 import numpy as np
 
 from engine.arrays import Codes, Floats, Records
-from engine.messages import FIXATING, FIXATION, OTHER
+from engine.messages import FIXATING, FIXATION, NEW_FIXATION, OTHER
 from nodes.fixations.angles import Geometry, sine_squared
 from nodes.jit import kernel
 from nodes.readings.view import IMAGE_PX_PER_DEG, SLICE, TRACE, VIEW_SIZE, screen_to_image
+from nodes.segments import flagged, no_flags
 
-# Consecutive fixating samples under one view. Sums are of offsets from (x0, y0), which keeps the
-# centroid of constant gaze exact.
-_SUMS = ("n", "x", "y", "xx", "yy", "n_steps", "step_xx", "step_yy", "n_intervals", "intervals_s")
+# Consecutive fixating samples under one view. Sums are of offsets from (x0, y0), which keeps the centroid of
+# constant gaze exact. They count whole QUANTA: integers add up alike in any order, so the loop can be
+# vectorised and still not depend on where chunks end.
+_COUNTS = ("n", "x", "y", "xx", "yy", "n_steps", "step_xx", "step_yy", "n_intervals", "view_number", "continues")
 RUN = np.dtype(
-    [(name, "f8") for name in ("start_s", "end_s", "x0", "y0", *_SUMS, "view_number", "continues")]
-    + [("view", "f8", VIEW_SIZE)]  # `continues`: only a view change parts it from the run before
+    [(name, "f8") for name in ("start_s", "end_s", "since_s", "x0", "y0")]  # `since_s`: its first interval's start
+    + [(name, "i8") for name in _COUNTS]  # `continues`: only a view change parts it from the run before
+    + [("view", "f8", VIEW_SIZE)]
 )
+QUANTUM = 2.0**-24
+_ROUNDER = 1.5 * 2.0**52 * QUANTUM  # a float of this size holds the quanta that are added to it in its low bits
 NO_SAMPLE = (-np.inf, np.nan, np.nan)  # t, x and y of the last sample, unless that was fixating
 
 Rules = tuple[float, float, float]  # merge_s, merge_deg, min_duration_s
@@ -35,57 +40,66 @@ def extend_runs(
     view_number: int,
     max_gap_s: float,
 ) -> tuple[Records, Sample]:
-    n, i = len(runs), 0
-    while i < len(t):
+    breaks = no_flags(len(t))
+    for i in range(len(t) - 1):
+        changes = (kind[i] == OTHER) != (kind[i + 1] == OTHER)
+        breaks[i + 1] = changes | (kind[i + 1] == NEW_FIXATION) | (t[i + 1] - t[i] > max_gap_s)
+    ends, n, i = flagged(breaks, len(t)), len(runs), 0
+    room = np.empty(n + len(ends), RUN)
+    for k in range(n):
+        room[k] = runs[k]
+    for end in ends:
         if kind[i] == OTHER:
-            last, i = NO_SAMPLE, i + 1
+            last, i = NO_SAMPLE, end
             continue
         continues = kind[i] == FIXATING and t[i] - last[0] <= max_gap_s
-        if not continues or runs[n - 1]["view_number"] != view_number:
-            if n == len(runs):
-                runs = _with_room(runs)
-            run, n = runs[n], n + 1
-            run["start_s"], run["continues"], run["view_number"] = t[i], continues, view_number
+        if not continues or room[n - 1]["view_number"] != view_number:
+            run, n = room[n], n + 1
+            run["start_s"], run["since_s"] = t[i], last[0] if continues else t[i]
+            run["continues"], run["view_number"], run["n_intervals"] = continues, view_number, continues - 1
+            run["n"] = run["x"] = run["y"] = run["xx"] = run["yy"] = 0
+            run["n_steps"] = run["step_xx"] = run["step_yy"] = 0
+            own_view = run["view"]
             for k in range(VIEW_SIZE):
-                run["view"][k] = view[k]
-        end = i + 1
-        while end < len(t) and kind[end] == FIXATING and t[end] - t[end - 1] <= max_gap_s:
-            end += 1
-        _add(runs[n - 1], last if continues else NO_SAMPLE, t[i:end], x[i:end], y[i:end])
+                own_view[k] = view[k]
+        run = room[n - 1]
+        _add(run, last if continues else NO_SAMPLE, x[i:end], y[i:end])
+        run["end_s"], run["n_intervals"] = t[end - 1], run["n_intervals"] + end - i
         last, i = (t[end - 1], x[end - 1], y[end - 1]), end
-    return runs[:n], last
+    return room[:n], last
 
 
 @kernel
-def _with_room(runs: Records) -> Records:
-    larger = np.zeros(2 * len(runs) + 2, RUN)
-    for i in range(len(runs)):
-        larger[i] = runs[i]
-    return larger
+def _quanta(value: float) -> int:
+    return int(np.float64(value + _ROUNDER).view(np.int64) - np.float64(_ROUNDER).view(np.int64))
 
 
 @kernel
-def _add(run: np.void, last: Sample, t: Floats, x: Floats, y: Floats) -> None:
-    """Sample by sample, so that the sums do not depend on where chunks end."""
-    n, sum_x, sum_y, xx, yy = run["n"], run["x"], run["y"], run["xx"], run["yy"]
-    n_steps, step_xx, step_yy, x0, y0 = run["n_steps"], run["step_xx"], run["step_yy"], run["x0"], run["y0"]
-    last_s, last_x, last_y = last
-    n_intervals, intervals_s = run["n_intervals"], run["intervals_s"]
-    for i in range(len(t)):
-        if last_s > -np.inf:
-            n_intervals, intervals_s = n_intervals + 1, intervals_s + (t[i] - last_s)
-        if not np.isnan(x[i]):
-            if n == 0:
-                x0, y0 = x[i], y[i]
-            dx, dy = x[i] - x0, y[i] - y0
-            n, sum_x, sum_y, xx, yy = n + 1, sum_x + dx, sum_y + dy, xx + dx * dx, yy + dy * dy
-            if not np.isnan(last_x):
-                n_steps += 1
-                step_xx, step_yy = step_xx + (x[i] - last_x) ** 2, step_yy + (y[i] - last_y) ** 2
-        last_s, last_x, last_y = t[i], x[i], y[i]
-    run["n"], run["x"], run["y"], run["xx"], run["yy"] = n, sum_x, sum_y, xx, yy
-    run["n_steps"], run["step_xx"], run["step_yy"], run["x0"], run["y0"] = n_steps, step_xx, step_yy, x0, y0
-    run["n_intervals"], run["intervals_s"], run["end_s"] = n_intervals, intervals_s, last_s
+def _offset(x: float, y: float, x0: float, y0: float) -> tuple[int, int, int, int, int]:
+    """1, then the offset from (x0, y0) and its squares in quanta; all 0 if either point is lost."""
+    valid = not np.isnan(x - x0)
+    dx, dy = x - x0 if valid else 0.0, y - y0 if valid else 0.0
+    return int(valid), _quanta(dx), _quanta(dy), _quanta(dx * dx), _quanta(dy * dy)
+
+
+@kernel
+def _add(run: np.void, last: Sample, x: Floats, y: Floats) -> None:
+    if run["n"] == 0:
+        first = 0
+        while first + 1 < len(x) and np.isnan(x[first]):
+            first += 1
+        run["x0"], run["y0"] = x[first], y[first]
+    x0, y0 = run["x0"], run["y0"]
+    n, sum_x, sum_y, sum_xx, sum_yy = _offset(x[0], y[0], x0, y0)
+    n_steps, _, _, step_xx, step_yy = _offset(x[0], y[0], last[1], last[2])
+    for i in range(len(x) - 1):
+        valid, dx, dy, xx, yy = _offset(x[i + 1], y[i + 1], x0, y0)
+        n, sum_x, sum_y, sum_xx, sum_yy = n + valid, sum_x + dx, sum_y + dy, sum_xx + xx, sum_yy + yy
+        valid, _, _, xx, yy = _offset(x[i + 1], y[i + 1], x[i], y[i])
+        n_steps, step_xx, step_yy = n_steps + valid, step_xx + xx, step_yy + yy
+    run["n"], run["x"], run["y"] = run["n"] + n, run["x"] + sum_x, run["y"] + sum_y
+    run["xx"], run["yy"], run["n_steps"] = run["xx"] + sum_xx, run["yy"] + sum_yy, run["n_steps"] + n_steps
+    run["step_xx"], run["step_yy"] = run["step_xx"] + step_xx, run["step_yy"] + step_yy
 
 
 @kernel
@@ -114,7 +128,7 @@ def settle(
         fixation = runs[first:end]
         n_intervals = intervals_s = 0.0
         for run in fixation:
-            n_intervals, intervals_s = n_intervals + run["n_intervals"], intervals_s + run["intervals_s"]
+            n_intervals, intervals_s = n_intervals + run["n_intervals"], intervals_s + (run["end_s"] - run["since_s"])
         interval_s = intervals_s / n_intervals
         duration_s = fixation[-1]["end_s"] - fixation[0]["start_s"] + interval_s
         if duration_s >= min_duration_s - 1e-9 and not np.isnan(_centroid(fixation)[0]):
@@ -139,8 +153,8 @@ def _centroid(runs: Records) -> tuple[float, float]:
     for run in runs:
         if run["n"]:
             n += run["n"]
-            x += (run["x0"] + run["x"] / run["n"] - x) * (run["n"] / n)
-            y += (run["y0"] + run["y"] / run["n"] - y) * (run["n"] / n)
+            x += (run["x0"] + QUANTUM * run["x"] / run["n"] - x) * (run["n"] / n)
+            y += (run["y0"] + QUANTUM * run["y"] / run["n"] - y) * (run["n"] / n)
     return (x, y) if n else (np.nan, np.nan)
 
 
@@ -176,7 +190,7 @@ def _add_noise(fixation: Records, geometry: Geometry, noise: Floats) -> None:
             x, y = run["x0"], run["y0"]
             per_x, per_y = sine_squared(geometry, x, y, x + 1, y), sine_squared(geometry, x, y, x, y + 1)
             noise[0] += run["n_steps"]
-            noise[1] += per_x * run["step_xx"] + per_y * run["step_yy"]
+            noise[1] += QUANTUM * (per_x * run["step_xx"] + per_y * run["step_yy"])
             noise[2] += run["n"]
-            noise[3] += per_x * (run["xx"] - run["x"] ** 2 / run["n"])
-            noise[3] += per_y * (run["yy"] - run["y"] ** 2 / run["n"])
+            noise[3] += per_x * (QUANTUM * run["xx"] - (QUANTUM * run["x"]) ** 2 / run["n"])
+            noise[3] += per_y * (QUANTUM * run["yy"] - (QUANTUM * run["y"]) ** 2 / run["n"])

@@ -80,14 +80,14 @@ class OpenReading:
             self._view, self._view_number = view, self._view_number + 1
 
     def add(self, samples: Classified, drift: events.Drift) -> None:
-        self._rows_by_slice[self._slice] += int(samples.n_rows.sum())
         if self._paused:
+            self._rows_by_slice[self._slice] += int(samples.n_rows.sum())
             return
         if drift.x_px or drift.y_px:
             self._drift = drift
             samples = msgspec.structs.replace(samples, x_px=samples.x_px - drift.x_px, y_px=samples.y_px - drift.y_px)
         txy, trail = (samples.t_s, samples.x_px, samples.y_px), self._trail
-        self._tally.add(samples)
+        self._rows_by_slice[self._slice] += self._tally.add(samples)
         self._n_trail = extend_trail(trail.rows, trail.slices, self._n_trail, self._view, *txy)
         self._runs, self._last = grouping.extend_runs(
             self._runs, self._last, *txy, samples.kind, self._view, self._view_number, self._max_gap_s
@@ -168,12 +168,14 @@ class _Pile:
 
     def __init__(self, dtype: np.dtype[np.void], size: int) -> None:
         self.rows, self.slices = np.empty(size, dtype), np.empty(size)
+        self._bytes = np.dtype((np.void, dtype.itemsize))  # numpy copies records field by field, which is slow
 
     def put(self, at: int, rows: Records, slices: Floats) -> int:
         end = at + len(rows)
         if end > len(self.rows):
-            self.rows, self.slices = np.resize(self.rows, 2 * end), np.resize(self.slices, 2 * end)
-        self.rows[at:end], self.slices[at:end] = rows, slices
+            self.rows = np.resize(self.rows.view(self._bytes), 2 * end).view(rows.dtype)
+            self.slices = np.resize(self.slices, 2 * end)
+        self.rows.view(self._bytes)[at:end], self.slices[at:end] = rows.view(self._bytes), slices
         return end
 
     def first(self, count: int) -> tuple[Records, Floats]:

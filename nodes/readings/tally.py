@@ -24,6 +24,8 @@ COLUMNS: Columns = {
 # The last bin holds those that are too long to be any tracker's usual one.
 _SHIFT = 48
 _LOWEST, _HIGHEST = (int(np.float64(s).view(np.int64)) >> _SHIFT for s in (2.0**-14, 0.075))
+_TICKS_HZ = 2.0**40
+_BLOCK = 512  # at a steady rate, this many intervals share a bin and are counted at once
 HOLE_INTERVALS = 1.75  # an interval longer than this many usual ones has samples missing
 
 
@@ -39,12 +41,14 @@ class Tally:
         self._last_s = t_s
 
     def pause(self, t_s: float) -> None:
-        _add_interval(self._intervals, t_s - self._last_s)
+        _add_intervals(self._intervals, self._last_s, t_s, t_s - self._last_s, 1)
         self._last_s = math.nan
 
-    def add(self, s: Samples) -> None:
-        _count(self._counts, self._intervals, self._last_s, s.t_s, s.x_px, s.y_px, s.n_rows, *self._size_px)
+    def add(self, s: Samples) -> int:
+        """Returns how many raw rows the samples stand for."""
+        rows = _count(self._counts, self._intervals, self._last_s, s.t_s, s.x_px, s.y_px, s.n_rows, *self._size_px)
         self._last_s = float(s.t_s[-1])
+        return rows
 
     def columns(self) -> dict[str, Any]:
         rows, samples, valid, off_screen = self._counts.tolist()
@@ -61,11 +65,17 @@ class Tally:
 
 
 @kernel
-def _add_interval(intervals: Floats, interval_s: float) -> None:
-    if interval_s > 0:
-        index = min(max(int(np.float64(interval_s).view(np.int64) >> _SHIFT), _LOWEST), _HIGHEST) - _LOWEST
-        intervals[index, 0] += 1
-        intervals[index, 1] += interval_s
+def _bin(interval_s: float) -> int:
+    return int(np.float64(interval_s).view(np.int64) >> _SHIFT)
+
+
+@kernel
+def _add_intervals(intervals: Floats, start_s: float, end_s: float, each_s: float, count: int) -> None:
+    """Times are rounded to whole ticks, whose sums are exact and so do not depend on where chunks end."""
+    if each_s > 0:
+        index = min(max(_bin(each_s), _LOWEST), _HIGHEST) - _LOWEST
+        intervals[index, 0] += count
+        intervals[index, 1] += (np.rint(end_s * _TICKS_HZ) - np.rint(start_s * _TICKS_HZ)) / _TICKS_HZ
 
 
 @kernel
@@ -79,16 +89,25 @@ def _count(
     n_rows: Ints,
     w: int,
     h: int,
-) -> None:
+) -> int:
     rows = valid = off_screen = 0
     for i in range(len(t)):
         rows += n_rows[i]
         valid += x[i] == x[i]
         off_screen += (x[i] < 0) | (x[i] > w) | (y[i] < 0) | (y[i] > h)
-        _add_interval(intervals, t[i] - last_s)
-        last_s = t[i]
+    _add_intervals(intervals, last_s, t[0], t[0] - last_s, 1)
+    for first in range(0, len(t) - 1, _BLOCK):
+        block, differs = t[first : first + _BLOCK + 1], 0
+        for i in range(len(block) - 1):
+            differs |= _bin(block[i + 1] - block[i]) ^ _bin(block[1] - block[0])
+        if differs:
+            for i in range(len(block) - 1):
+                _add_intervals(intervals, block[i], block[i + 1], block[i + 1] - block[i], 1)
+        else:
+            _add_intervals(intervals, block[0], block[-1], block[1] - block[0], len(block) - 1)
     counts[0], counts[1] = counts[0] + rows, counts[1] + len(t)
     counts[2], counts[3] = counts[2] + valid, counts[3] + off_screen
+    return rows
 
 
 @kernel

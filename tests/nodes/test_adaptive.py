@@ -144,8 +144,7 @@ def test_strided_and_read_only_input_compiles_nothing():
     detector, (t, x, y) = fresh(), stare([(1, 1, 1)])
     t.flags.writeable = False
     assert detector.classify(t, np.repeat(x, 2)[::2], y, final=True).all()
-    kernels = adaptive_grid._fill, adaptive_grid._describe, adaptive._score, adaptive._judge
-    assert [len(kernel.signatures) for kernel in kernels] == [1] * 4
+    assert len(adaptive._classify.signatures) == 1
 
 
 def test_another_network_is_used_and_a_misshapen_one_is_refused():

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import engine
-from engine import Event, graph_file, session, tables
+from engine import Event, Node, Reading, graph_file, session, tables
 from engine.graph import Spec
 from engine.messages import Gaze, Tick
 from engine.replay import replay
@@ -122,11 +122,21 @@ def test_pixels_of_another_resolution_are_flagged_with_a_warning(capsys):
     assert "same resolution" in capsys.readouterr().err
 
 
+class Collect(Node):
+    takes = (Reading,)
+
+    def start(self, run):
+        self.readings = []
+
+    def process(self, message):
+        self.readings.append(message)
+
+
 def results(detector, messages, images=None):
     graph = graph_file.default()
     graph.screen, graph.nodes["fixations"].use = SCREEN, detector
     graph.nodes = {name: spec for name, spec in graph.nodes.items() if name not in ("mask", "store", "publish")}
-    graph.nodes["collect"] = Spec("engine.analysis:Collect", ["label"], "main", {})
+    graph.nodes["collect"] = Spec(f"{__name__}:Collect", ["label"], "main", {})
     header = session.prepare(graph, "test", "file", Path("none"), None, False, print)
     readings = replay(header, messages, Path("none"), images, print)["collect"].readings
     rows = tables.row_table([reading.row for reading in readings], tables.schemas(graph)["readings"])
