@@ -75,9 +75,9 @@ def _check_gaze(
 ) -> Iterator[Finding]:
     import pylsl
 
+    from engine.layouts import channels_of, recognise
     from nodes.sources import streams
     from nodes.sources.clock import FOREIGN_S
-    from nodes.sources.layouts import channels_of, recognise
     from nodes.sources.meter import Meter
 
     if info.channel_format() == pylsl.cf_string:

@@ -17,9 +17,9 @@ from engine.arrays import Floats
 from engine.errors import UserError
 from engine.files.recording import Recording, Request
 from engine.files.samples import CHUNK_SAMPLES, Piece, Shown, sample_recording
+from engine.layouts import Channel, Layout, recognise
 from engine.messages import Event
 from engine.screen import Screen
-from nodes.sources.layouts import Channel, Layout, recognise
 
 MAX_SAMPLES = 100_000_000  # a day at 1200 Hz; pyxdf holds all times in memory to align the clocks
 EVENT_STREAM = "ReadingEvents"

@@ -13,11 +13,11 @@ import pylsl
 
 from engine.errors import UserError
 from engine.events import MAX_EVENT_BYTES
+from engine.layouts import ChannelMap, channels_of, recognise
 from engine.messages import Event, Fault, Gaze, Sample, Stream, Tick
 from engine.node import Emit, Run, Source
 from nodes.sources import streams
 from nodes.sources.clock import Clocks, Horizon
-from nodes.sources.layouts import ChannelMap, channels_of, recognise
 from nodes.sources.meter import Meter
 from nodes.sources.network import check_hosts, confine_lsl
 

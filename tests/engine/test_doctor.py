@@ -17,8 +17,8 @@ from typer.testing import CliRunner
 import engine.cli.doctor
 from engine.doctor import check_tobii, workstation
 from engine.doctor.streams import check_streams
+from engine.layouts import ChannelMap, Eye
 from engine.screen import Screen
-from nodes.sources.layouts import ChannelMap, Eye
 from nodes.sources.lsl import Lsl
 from nodes.sources.network import private_outlet
 from nodes.sources.tobii import Tobii

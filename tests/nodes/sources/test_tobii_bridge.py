@@ -17,8 +17,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from engine.errors import UserError
+from engine.layouts import channels_of, recognise
 from nodes.sources import tobii_client
-from nodes.sources.layouts import channels_of, recognise
 from nodes.sources.tobii_client import Bridge, confirm_consent, default_python
 from tests.nodes.sources.fake_tobii.control import tobii, until  # noqa: F401
 from tests.nodes.sources.makers import SCREEN

@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
 
 from engine.errors import UserError
-from nodes.sources.layouts import KNOWN, Channel, ChannelMap, Eye, channels_of, recognise
+from engine.layouts import KNOWN, Channel, ChannelMap, Eye, channels_of, recognise
 from tests.nodes.sources.makers import SCREEN, STREAMS
 
 CAPTURE = "confidence norm_pos_x:ScreenX:both:normalized norm_pos_y:ScreenY:both:normalized"
