@@ -14,9 +14,10 @@ import json
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from engine.errors import UserError
 
@@ -99,10 +100,12 @@ def read_table(study: Path | str, table: str = "readings", columns: Sequence[str
     return read_files(table_files(Path(study), table), columns)
 
 
-def read_files(paths: Iterable[Path], columns: Sequence[str] | None = None) -> "pa.Table":
+def read_files(paths: Sequence[Path], columns: Sequence[str] | None = None) -> "pa.Table":
     import pyarrow as pa
 
-    return joined(list(pieces(paths, columns)) or [pa.table({name: [] for name in columns or ()})])
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        parts = list(pieces(paths, columns, pool.map))
+    return joined(parts or [pa.table({name: [] for name in columns or ()})])
 
 
 def joined(parts: Sequence["pa.Table"]) -> "pa.Table":
@@ -117,20 +120,24 @@ def joined(parts: Sequence["pa.Table"]) -> "pa.Table":
         ) from error
 
 
-def pieces(paths: Iterable[Path], columns: Sequence[str] | None = None) -> Iterator["pa.Table"]:
+def pieces(
+    paths: Sequence[Path], columns: Sequence[str] | None = None, each: Callable[..., Iterator[Any]] = map
+) -> Iterator["pa.Table"]:
     """The rows of each file in turn, with those of `columns` that it has."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    counts: Counter[str] = Counter()
-    for path in paths:
+    def read(path: Path) -> tuple[Path, int, pa.Table] | None:
         try:
             with pq.ParquetFile(path, pre_buffer=False) as file:
-                start, rows = first_row(file), file.read(columns, use_threads=False)
+                return path, first_row(file), file.read(columns, use_threads=False)
         except FileNotFoundError:  # of an import that has failed since
-            continue
+            return None
         except (pa.ArrowInvalid, OSError) as error:
             raise UserError(f"{path} cannot be read ({error}). If it is a copy, copy it again.") from error
+
+    counts: Counter[str] = Counter()
+    for path, start, rows in filter(None, each(read, paths)):
         if start < counts[session_id := path.name.partition(".")[0]]:
             raise UserError(
                 f"{path} repeats rows: session {session_id} was copied here from two studies. "

@@ -40,15 +40,16 @@ def subscribe(study: Path | str, timeout_s: float | None = None) -> Iterator[dic
             if version == old_version:
                 continue
             try:
-                new = layout.read_files([study / "readings" / name]).slice(done)  # a file only gains rows at its end
+                found = list(layout.pieces([study / "readings" / name]))
             except UserError:
                 if expired:
                     raise
                 continue  # it may be on its way from another workstation
-            seen[name] = version, done + len(new)
-            for batch in new.to_batches(256):
-                yield from batch.to_pylist()
-                deadline, expired = time.monotonic() + patience_s, False
+            for rows in found:  # none if the file is gone
+                seen[name] = version, max(done, len(rows))
+                for batch in rows.slice(done).to_batches(256):  # a file only gains rows at its end
+                    yield from batch.to_pylist()
+                    deadline, expired = time.monotonic() + patience_s, False
         if expired:
             return
         time.sleep(POLL_S)
