@@ -1,11 +1,12 @@
 """SIGKILL one process of a run, or all of them, at a random moment, and check the study afterwards.
 
-python -m bench.kills [--kills N] [--log FILE]
+python -m bench.kills [--kills N] [--jobs N] [--log FILE]
 """
 
 import argparse
 import contextlib
 import json
+import multiprocessing
 import random
 import signal
 import subprocess
@@ -14,6 +15,7 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from subprocess import DEVNULL
 
 import psutil
 
@@ -36,7 +38,7 @@ def kill_once(folder, rng):
     with Live(folder) as live, contextlib.ExitStack() as stack:
         if following := phase == "recording" and rng.random() < 0.3:  # then no other command is run
             command, file = [sys.executable, "-c", FOLLOWER, live.study], stack.enter_context(heard.open("w"))
-            stack.callback(stack.enter_context(subprocess.Popen(command, stdout=file, stderr=subprocess.DEVNULL)).kill)
+            stack.callback(stack.enter_context(subprocess.Popen(command, stdout=file, stderr=DEVNULL)).kill)
         if phase == "start-up":
             until(live.study.exists)
             time.sleep(rng.uniform(0, 1) ** 2 * 2)
@@ -60,7 +62,7 @@ def kill_once(folder, rng):
         live.run.wait()
         assert not psutil.wait_procs(family.values(), timeout=100)[1], f"a process outlived {victim}"
         if phase == "recovery":
-            with subprocess.Popen([*ENGINE, "labels", live.study], stdout=-3, stderr=-3) as command:
+            with subprocess.Popen([*ENGINE, "labels", live.study], stdout=DEVNULL, stderr=DEVNULL) as command:
                 children = until(lambda: command.poll() is not None or psutil.Process(command.pid).children())
                 time.sleep(rng.uniform(0, 1.5))
                 kill([command, *(children if children is not True else ())])
@@ -78,20 +80,25 @@ def kill_once(folder, rng):
     return {"phase": phase, "victim": victim, "published": len(live.published), "lost_ms": lost_ms}
 
 
+def trial(number):
+    confine_lsl()
+    with tempfile.TemporaryDirectory() as folder:
+        return kill_once(Path(folder), random.Random(number))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     parser.add_argument("--log", type=Path, default=Path("bench-plots/kills.jsonl"), help="a run goes on from it")
     options = parser.parse_args()
-    confine_lsl()
     options.log.parent.mkdir(exist_ok=True)
-    with options.log.open("a+", buffering=1) as log:
+    with options.log.open("a+", buffering=1) as log, multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
         log.seek(0)
         kills = [json.loads(line) for line in log]
-        for number in range(len(kills), options.kills):
-            with tempfile.TemporaryDirectory() as folder:
-                kills.append(kill_once(Path(folder), random.Random(number)))
-            print(json.dumps(kills[-1]), file=log)
+        for outcome in pool.imap(trial, range(len(kills), options.kills)):
+            kills.append(outcome)
+            print(json.dumps(outcome), file=log)
     print(f"{len(kills)} kills: all {sum(k['published'] for k in kills)} published readings are stored once.")
     print("By victim:", dict(Counter(k["victim"] for k in kills)))
     groups = {phase: [k["lost_ms"] for k in kills if k["phase"] == phase] for phase in dict.fromkeys(PHASES)}

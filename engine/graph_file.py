@@ -38,9 +38,9 @@ class _Wiring(msgspec.Struct):
 class _Loader(yaml.SafeLoader):
     _aliases = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: Any, index: Any) -> Any:
         """Aliases of aliases can make a few lines into gigabytes."""
-        self._aliases += self.check_event(yaml.AliasEvent)  # type: ignore[no-untyped-call]
+        self._aliases += self.check_event(yaml.AliasEvent)
         if self._aliases > MAX_ALIASES:
             raise UserError(f"There are more than {MAX_ALIASES} aliases (*name). Write their values out.")
         return super().compose_node(parent, index)

@@ -211,9 +211,9 @@ class Launcher:
     def _share_status(self) -> None:
         status = self._watch.status(stopping=self._stop_sent)
         self._terminal.show(status)
-        for process, reason in self._patience.lost(status.health, self._watch.beats, self._stop_sent):
-            self._terminal.say(f"Process '{process}' {reason}, so it is ended.", True)
-            self._workers[process].kill()
+        for lost, reason in self._patience.lost(status.health, self._watch.beats, self._stop_sent):
+            self._terminal.say(f"Process '{lost}' {reason}, so it is ended.", True)
+            self._workers[lost].kill()
         frame = wire.encode(Data(len(self._links) - 1, time.monotonic(), msgspec.Raw(wire.encode(status))))
         for process in {self._watch.running.get(name) for name in self._links[-1].takers} - {None}:
             self._outboxes[str(process)].send(frame)
