@@ -7,7 +7,9 @@ import that is killed is completed like any session. A file's session is named a
 import copy
 import functools
 import hashlib
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -20,6 +22,8 @@ from engine.graph import Graph
 from engine.messages import Gaze, Input, Tick
 from engine.replay import replay
 from engine.screen import Screen
+
+LARGE_BYTES = 10_000_000
 
 _default_graph = functools.cache(graph_file.default)
 
@@ -50,14 +54,17 @@ class Importer:
         from engine.files import open_recording
 
         recording = open_recording(path, self.screen or (self.graph.screen if self.graph else None), self.time_unit)
-        with path.open("rb") as file:
-            session_id = f"file-{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
+        with path.open("rb") as file, ThreadPoolExecutor(1) as pool:
+            digest = pool.submit(hashlib.file_digest, file, "sha256")
+            graph = copy.deepcopy(self.graph or _default_graph())
+        session_id = f"file-{digest.result().hexdigest()[:16]}"
         if layout.journal_path(self.study, session_id).exists():
             return None
-        graph = copy.deepcopy(self.graph or _default_graph())
         graph.screen = recording.screen or graph_file.DEFAULT_SCREEN  # which a fixation table never uses
 
         def records() -> Iterator[bytes]:
+            if path.stat().st_size > LARGE_BYTES:
+                threading.Thread(target=_load_kernels).start()
             for message in with_ticks(recording.messages):
                 yield journal.record(message)
                 self.progress(recording.progress() / 2)
@@ -114,6 +121,13 @@ class Importer:
             if done % (1 + count // 200) == 0:
                 self.progress(0.5 + done / count / 2)
             yield message
+
+
+def _load_kernels() -> None:
+    """While a large file is read, which often leaves the interpreter free."""
+    from engine.analysis import analyze
+
+    analyze([], [], [], graph_file.DEFAULT_SCREEN)
 
 
 def with_ticks(messages: Iterable[Input]) -> Iterator[Input]:

@@ -83,17 +83,22 @@ def features(fixations: Records, dwell_s: Floats, settings: Preset) -> dict[str,
 
 @kernel
 def _table_1(grid: Floats, rows: int, columns: int, stride: int, min_peak_share: float) -> tuple[float, ...]:
-    total, peak, best = grid.sum(), grid.max(), 0.0
+    total = peak = best = visited = 0.0
+    for dwell_s in grid.flat:
+        total, peak, visited = total + dwell_s, max(peak, dwell_s), visited + (dwell_s > 0)
     for top in range(0, len(grid) - rows + 1, stride):
         for left in range(0, len(grid) - columns + 1, stride):
-            best = max(best, grid[top : top + rows, left : left + columns].sum())
-    return total, peak if peak > min_peak_share * total else 0.0, float((grid > 0).sum()), best / total
+            window = 0.0
+            for dwell_s in grid[top : top + rows, left : left + columns].flat:
+                window += dwell_s
+            best = max(best, window)
+    return total, peak if peak > min_peak_share * total else 0.0, visited, best / total
 
 
 @kernel
 def _table_s4(fixations: Records) -> tuple[float, ...]:
     x, y, duration = whole_fixations(fixations)
-    n, total = len(x), duration.sum()
+    n, total = len(x), sum(duration)
     distance, alpha, beta = np.empty(max(n - 1, 0)), np.empty(max(n - 1, 0)), np.empty(max(n - 2, 0))
     for i in range(n - 1):
         dx, dy = x[i + 1] - x[i], y[i + 1] - y[i]
@@ -102,8 +107,11 @@ def _table_s4(fixations: Records) -> tuple[float, ...]:
             beta[i - 1] = abs(180 - abs(alpha[i] - alpha[i - 1]))
     halves = dwell_grid(fixations, 2) / total
     left, top = halves[0, 0] + halves[1, 0], halves[0, 0] + halves[0, 1]
-    salient = float(dwell_grid(fixations, 3).argmax()) if n else np.nan
-    counts = float(n), salient, n / total, distance.sum() / total
+    salient, most_s = np.nan, 0.0
+    for region, dwell_s in enumerate(dwell_grid(fixations, 3).flat):
+        if dwell_s > most_s:
+            salient, most_s = region, dwell_s
+    counts = float(n), salient, n / total, sum(distance) / total
     spreads = _mean_var(duration) + _mean_var(distance) + _mean_var(alpha) + _mean_var(beta)
     return counts + spreads + (left, 1 - left, top, 1 - top)
 
@@ -126,4 +134,5 @@ def whole_fixations(fixations: Records) -> tuple[Floats, Floats, Floats]:
 
 @kernel
 def _mean_var(values: Floats) -> tuple[float, float]:
-    return (values.mean(), values.var()) if len(values) else (np.nan, np.nan)
+    mean = sum(values) / len(values)  # NaN for none
+    return mean, sum((values - mean) ** 2) / len(values)

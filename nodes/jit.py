@@ -49,6 +49,7 @@ def _load_without_compiler(cache: Any) -> None:
 def kernel(function: F, **options: Any) -> F:
     """Compile with numba and cache on disk. Other threads run meanwhile, and division by zero gives inf or NaN.
 
+    Use loops or Python's `sum`: numba's versions of numpy's reductions import SciPy, which takes 0.2 s.
     A cached kernel holds the code of those that it calls. After editing one, touch the files of its callers.
     """
     return cast(F, _Kernel(function, options))

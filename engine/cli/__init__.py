@@ -3,6 +3,7 @@
 They import the rest of the project inside the command, so that `engine --help` answers at once.
 """
 
+import gc
 import importlib
 import pkgutil
 import sys
@@ -24,9 +25,12 @@ app.add_typer(fit, name="fit")
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
     for module in pkgutil.iter_modules(__path__, f"{__name__}."):
         importlib.import_module(module.name)
     try:
         app(prog_name="engine")
     except (UserError, OSError) as error:
         sys.exit(f"Error: {error}")
+    finally:
+        gc.freeze()  # or Python would search them all once more on its way out

@@ -1,3 +1,6 @@
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -23,9 +26,6 @@ def process(
     mask_model: options.Model = None,
 ) -> None:
     """Turn recorded gaze into a study, through the same nodes as a live run."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     from engine import graph_file, study
     from engine.files import expand
     from engine.importing import Importer
@@ -41,20 +41,18 @@ def process(
         images = images or graph.parent / file.images
     study.images_folder(out, images)
 
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     added, failed, name = [], [], ""
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Processing", total=1.0)
+    with _progress_bar() as show:
 
         def tell(text: str) -> None:
-            console.print(f"{name}: {text}")
+            print(f"{name}: {text}", file=sys.stderr)
 
         def refuse(error: Exception) -> None:
             failed.append(name)
-            console.print(f"Not processed: {error if name in str(error) else f'{name}: {error}'}")
+            print(f"Not processed: {error if name in str(error) else f'{name}: {error}'}", file=sys.stderr)
 
         def report(share: float) -> None:
-            bar.update(task, completed=(number + (part + share) / len(parts)) / len(inputs))
+            show((number + (part + share) / len(parts)) / len(inputs))
 
         importer = Importer(out, settings, screen, time_unit, models, tell, report)
         for number, given in enumerate(inputs):  # noqa: B007
@@ -78,3 +76,17 @@ def process(
     print(summarize(out, added))
     if failed:
         raise UserError(f"{len(failed)} of the inputs could not be processed; see above.")
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[float], None]]:
+    """What is printed meanwhile appears above the bar."""
+    if not sys.stderr.isatty():
+        yield lambda share: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True, markup=False, emoji=False, soft_wrap=True), transient=True) as bar:
+        task = bar.add_task("Processing", total=1.0)
+        yield lambda share: bar.update(task, completed=share)

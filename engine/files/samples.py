@@ -178,8 +178,8 @@ def _split_at_steps(request: Request, pieces: Iterable[Piece]) -> Iterator[Piece
 def _gaze(t_s: Floats, eyes_px: Floats) -> Iterator[Gaze]:
     for i in range(0, len(t_s), CHUNK_SAMPLES):
         eyes = np.array(eyes_px[i : i + CHUNK_SAMPLES], np.float64, order="C")
-        near = np.abs(eyes) < LOST_PX
-        eyes[~(near[..., 0] & near[..., 1])] = np.nan
+        lost = np.flatnonzero(~(np.abs(eyes) < LOST_PX))
+        eyes.reshape(-1, 2)[lost // 2] = np.nan
         yield Gaze(np.array(t_s[i : i + CHUNK_SAMPLES], np.float64), eyes)
 
 

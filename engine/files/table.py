@@ -3,8 +3,8 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from functools import reduce
-from itertools import pairwise
+from functools import partial, reduce
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from engine.arrays import Bools, Floats, Ints
 from engine.errors import UserError
 from engine.export.cells import unescape
 from engine.files.text import Text
+from engine.threads import mapped
 
 SEPARATORS = "\t;,|"
 MAX_ID_CHARS = 512
@@ -84,6 +85,11 @@ class Table:
             if self.keys.count(column) > 1:
                 problem = f"two columns are called `{self.name(column)}`. Remove or rename one."
                 raise self.text.error(problem, self.header_line)
+        blocks, parse = self._blocks(), partial(self._parse, wanted)
+        # The first block goes without threads, for it is often all that there is or that is wanted.
+        return filter(len, chain(map(parse, islice(blocks, 1)), mapped(parse, blocks, threads=2)))
+
+    def _blocks(self) -> Iterator[tuple[int, str]]:
         blocks = self.text.blocks(self.header_line)
         for line, block in blocks:
             if '"' in block and block.count('"') % 2:  # a quoted cell with a line break may straddle blocks
@@ -91,10 +97,10 @@ class Table:
             above, newline, last = block.rstrip(' "\n' + SEPARATORS).rpartition("\n")
             if _TOTAL.match(last):
                 raise self.text.error("this row is a total. Delete it.", line + above.count("\n") + len(newline))
-            if len(chunk := self._parse(line, block, wanted)):
-                yield chunk
+            yield line, block
 
-    def _parse(self, line: int, block: str, wanted: list[str]) -> "Chunk":
+    def _parse(self, wanted: list[str], numbered: tuple[int, str]) -> "Chunk":
+        line, block = numbered
         blank: list[int] = []
         ragged: list[pa.csv.InvalidRow] = []
 
@@ -128,11 +134,23 @@ class Table:
                 "delete it; a cell that holds the separator, such as a decimal comma, needs quotes.",
                 line + ragged[0].number - 1,
             ) from None
-        lines = line + np.delete(np.arange(len(cells) + len(blank)), blank)
-        chunk = Chunk(self, {column: cells[column].combine_chunks() for column in wanted}, lines, block)
+        lines = np.arange(line, line + len(cells) + len(blank))
+        arrays = {k: cells[k].chunk(0) if cells[k].num_chunks == 1 else cells[k].combine_chunks() for k in wanted}
+        chunk = Chunk(self, arrays, np.delete(lines, blank) if blank else lines, block)
         if all(column.null_count for column in chunk.cells.values()):
-            return chunk.where(_mask(reduce(pc.or_, map(pc.is_valid, chunk.cells.values()))))
+            chunk = chunk.where(_mask(reduce(pc.or_, map(pc.is_valid, chunk.cells.values()))))
+        chunk.floats = {column: _floats(array) for column, array in chunk.cells.items()}  # while still in a thread
         return chunk
+
+
+def _floats(cells: pa.Array) -> Floats | None:
+    """None unless each cell is empty or a number as programs write it."""
+    try:
+        cells[:64].cast(pa.float64())  # failing costs time for each cell, so fail early
+        values: Floats = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+    return values
 
 
 def _mask(array: pa.Array) -> Bools:
@@ -145,13 +163,16 @@ class Chunk:
 
     def __init__(self, table: Table, cells: dict[str, pa.Array], lines: Ints, block: str) -> None:
         self.table, self.cells, self.lines, self._block = table, cells, lines, block
+        self.floats: dict[str, Floats | None] = {}  # what `_floats` gave, where that is known
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def where(self, keep: Bools) -> "Chunk":
         cells = {column: array.filter(pa.array(keep)) for column, array in self.cells.items()}
-        return Chunk(self.table, cells, self.lines[keep], self._block)
+        chunk = Chunk(self.table, cells, self.lines[keep], self._block)
+        chunk.floats = {column: values[keep] for column, values in self.floats.items() if values is not None}
+        return chunk
 
     def holding(self, cells: dict[str, pa.Array]) -> "Chunk":
         return Chunk(self.table, cells, self.lines, self._block)
@@ -195,21 +216,15 @@ class Chunk:
 
     def numbers(self, column: str, required: bool = False) -> Floats:
         """A writable array, with NaN for cells that hold no finite number unless they are `required` to."""
-        try:
-            self.cells[column][:64].cast(pa.float64())  # failing costs time for each cell, so fail early
-            parsed = self.cells[column].cast(pa.float64())
-        except pa.ArrowInvalid:
-            parsed = self._spelled_numbers(column)
-        else:
-            if self.table.decimal_commas and pc.any(pc.match_substring(self.cells[column], ".")).as_py():
-                grouped = self.matches(column, _THOUSANDS)
-                self.check(column, ~grouped, f"in a file with decimal commas. {_ONE_MARK}")
-        values: Floats = parsed.to_numpy(zero_copy_only=False, writable=True)
+        values = self.floats[column] if column in self.floats else _floats(self.cells[column])
+        if values is None:
+            values = self._spelled_numbers(column).to_numpy(zero_copy_only=False)
+        elif self.table.decimal_commas and pc.any(pc.match_substring(self.cells[column], ".")).as_py():
+            self.check(column, ~self.matches(column, _THOUSANDS), f"in a file with decimal commas. {_ONE_MARK}")
         finite = np.abs(values) < 1e30  # EyeLink and others write the largest float for "missing"
         if required:
             self.check(column, finite, "where a number is needed. Fill it in or delete the row.")
-        values[~finite] = np.nan
-        return values
+        return np.where(finite, values, np.nan)
 
     def optional(self, column: str | None) -> Floats:
         return self.numbers(column) if column else np.full(len(self), np.nan)

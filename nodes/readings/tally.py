@@ -117,7 +117,7 @@ def _holes(intervals: Floats) -> tuple[float, float]:
     The usual interval is the lower quartile by time, not by count, so that neither holes nor samples
     stamped in bursts distort it.
     """
-    sampled_s = intervals[:-1, 1].sum()
+    sampled_s = sum(intervals[:-1, 1])
     usual_s = below_s = missing_s = 0.0
     for i in range(len(intervals)):
         count, total_s = intervals[i, 0], intervals[i, 1]
