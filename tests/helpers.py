@@ -139,10 +139,12 @@ class Running:
 
     def wait_for(self, text):
         """The next line that holds `text`."""
-        with contextlib.suppress(queue.Empty):
-            while line := self._lines.get(timeout=200):
-                if text in line:
-                    return line
+        for _ in range(20):  # a pause of the machine costs only one of these
+            with contextlib.suppress(queue.Empty):
+                while line := self._lines.get(timeout=10):
+                    if text in line:
+                        return line
+                break
         raise AssertionError(f"no {text!r} in:\n{self.output}")
 
     def wait(self):
