@@ -48,8 +48,8 @@ def analyze(
     if t.ndim != 1 or x.shape != y.shape or x.shape not in (t.shape, (len(t), 1), (len(t), 2)):
         raise UserError(f"t_s must be (n,), and x_px and y_px (n,) or (n, 2). Found {t.shape}, {x.shape}, {y.shape}.")
     settings = {"use": detector} if isinstance(detector, str) else dict(detector or {})
-    steps: dict[str, dict[str, Any]] = {"samples": {}, "fixations": {"use": "adaptive", **settings}, "readings": {}}
-    steps |= {"dwell": {"preset": preset}, "features": {}, "quality": {}}
+    steps: dict[str, dict[str, Any]] = {"samples": {}, "fixations": {"use": "adaptive", **settings}}
+    steps |= {"readings": {"trail": False}, "dwell": {"preset": preset}, "features": {}, "quality": {}}
     graph = Graph({}, convert(msgspec.structs.asdict(screen), Screen, "Screen"))
     nodes: list[Any] = []
     for name, keys in steps.items():
@@ -62,7 +62,7 @@ def analyze(
     messages = _with_events(_judged(samples.process_columns, fixations, t, x, y), events, screen)
     for node in rest:
         messages = _through(node, messages)
-    readings = [msgspec.structs.replace(m, trail=m.trail[:0].copy()) for m in messages if isinstance(m, Reading)]
+    readings = [message for message in messages if isinstance(message, Reading)]
     schema = tables.schema_of({name: kind for node in nodes for name, kind in node.columns.items()})
     return Analysis(tables.row_table([reading.row for reading in readings], schema), tables.fixation_table(readings))
 

@@ -58,15 +58,18 @@ def _is_tidy(t: Floats, x: Floats, y: Floats, clock: Floats) -> bool:
     """Whether one eye's samples can go on as they are. If so, the clock moves past them."""
     if not len(t) or clock[2] or clock[3] or not (clock[0] < t[0] and t[-1] < np.inf):
         return False
-    good = 0
+    good = int(_is_tidy_point(x[0], y[0]))
     for i in range(len(t) - 1):
-        good += t[i] < t[i + 1]
-    for i in range(len(t)):
-        good += _is_valid(x[i], y[i]) | (np.isnan(x[i]) & np.isnan(y[i]))
-    if good < 2 * len(t) - 1:
+        good += (t[i] < t[i + 1]) & _is_tidy_point(x[i + 1], y[i + 1])
+    if good < len(t):
         return False
     clock[0], clock[1] = t[-1], min(t[-1] - (t[-2] if len(t) > 1 else clock[0]), LONGEST_S)
     return True
+
+
+@kernel
+def _is_tidy_point(x_px: float, y_px: float) -> bool:
+    return bool(_is_valid(x_px, y_px) | (np.isnan(x_px) & np.isnan(y_px)))
 
 
 @kernel
@@ -89,18 +92,20 @@ def _tidy(raw_s: Floats, raw_x: Floats, raw_y: Floats, clock: Floats, disparity:
     last_s, interval_s, shift_s, dropped = clock[0], clock[1], clock[2], int(clock[3])
     both_s, half_x, half_y = disparity[0], disparity[1], disparity[2]
     for i in range(size):
-        before_s = shift_s
-        if raw_s[i] + shift_s < last_s - STEP_S and np.isfinite(raw_s[i]):
-            shift_s = last_s + interval_s - raw_s[i]
-        elif shift_s and abs(raw_s[i] - last_s) < STEP_S:  # the clock has stepped forward again
-            shift_s = 0.0
-        t = raw_s[i] + shift_s
-        if not last_s < t < np.inf:
-            dropped += 1
-            continue
-        if shift_s:
-            start_s = shifted.pop()[0] if before_s and len(shifted) else t
-            shifted.append((start_s, t))
+        t = raw_s[i]
+        if shift_s or not last_s < t < np.inf:
+            before_s = shift_s
+            if t + shift_s < last_s - STEP_S and np.isfinite(t):
+                shift_s = last_s + interval_s - t
+            elif abs(t - last_s) < STEP_S:  # the clock has stepped forward again
+                shift_s = 0.0
+            t += shift_s
+            if not last_s < t < np.inf:
+                dropped += 1
+                continue
+            if shift_s:
+                start_s = shifted.pop()[0] if before_s and len(shifted) else t
+                shifted.append((start_s, t))
         interval_s, last_s = min(t - last_s, LONGEST_S), t
 
         x, y = raw_x[i, 0], raw_y[i, 0]
@@ -116,7 +121,8 @@ def _tidy(raw_s: Floats, raw_x: Floats, raw_y: Floats, clock: Floats, disparity:
                 if right_valid:
                     x, y, fade, valid = right_x, right_y, -fade, True
                 x, y = x + fade * half_x, y + fade * half_y
-        t_s[n], x_px[n], y_px[n], n_rows[n] = t, x if valid else np.nan, y if valid else np.nan, dropped + 1
+        k = np.uint64(n)  # which needs no check for a negative index
+        t_s[k], x_px[k], y_px[k], n_rows[k] = t, x if valid else np.nan, y if valid else np.nan, dropped + 1
         n, dropped = n + 1, 0
     clock[0], clock[1], clock[2], clock[3] = last_s, interval_s, shift_s, dropped
     disparity[0], disparity[1], disparity[2] = both_s, half_x, half_y

@@ -5,7 +5,7 @@ A loop that stops early is never vectorised. So kernels flag every sample in one
 
 import numpy as np
 
-from engine.arrays import Codes, Ints
+from engine.arrays import Codes, Floats, Ints
 from nodes.jit import kernel
 
 
@@ -13,6 +13,17 @@ from nodes.jit import kernel
 def no_flags(n: int) -> Codes:
     """Room for `n` flags of 0 or 1, in whole words."""
     return np.zeros(n // 8 * 8 + 8, np.int8)
+
+
+@kernel
+def holes(t_s: Floats, max_gap_s: float) -> Codes:
+    """Flags the samples that follow a longer interval. Counting them is quicker, and mostly finds none."""
+    flags, count = no_flags(len(t_s)), 0
+    for i in range(len(t_s) - 1):
+        count += t_s[i + 1] - t_s[i] > max_gap_s
+    for i in range(len(t_s) - 1 if count else 0):
+        flags[i + 1] = t_s[i + 1] - t_s[i] > max_gap_s
+    return flags
 
 
 @kernel

@@ -11,7 +11,7 @@ from engine.screen import Screen
 from nodes.fixations.angles import Geometry, tangents_sine_squared
 from nodes.fixations.detector import Detector, Seconds, joined
 from nodes.jit import kernel
-from nodes.segments import flagged, no_flags
+from nodes.segments import flagged, holes, no_flags
 
 BLOCK = 4096  # samples worked on at once, which stay in the processor's cache
 TIE_S = 5e-7  # at 250 Hz the window ends halfway between two samples; rounding must not choose between them
@@ -44,70 +44,82 @@ class Ivt(Detector):
 def _ivt(
     recent: Floats, judged: int, t_s: Floats, x_px: Floats, y_px: Floats, final: bool, geometry: Geometry, rules: Rules
 ) -> tuple[Codes, Floats, int]:
-    kind = np.zeros(recent.shape[1] + len(t_s), np.int8)
-    first, dropped, keep, taken = judged, 0, 0, 0
+    held = recent.shape[1]
+    kind = np.zeros(held + len(t_s), np.int8)
+    first, start, stop = judged, 0, held  # all four count from the start of `recent`
     while True:
-        part = slice(taken, taken + max(BLOCK, recent.shape[1] - keep))
-        recent, taken = joined(recent, keep, t_s[part], x_px[part], y_px[part]), part.stop
-        judged, keep = _judge(recent, judged, kind[dropped:], final and taken >= len(t_s), geometry, rules)
-        judged, dropped = judged - keep, dropped + keep
-        if taken >= len(t_s):
-            return kind[first : dropped + judged], joined(recent, keep, t_s[:0], t_s[:0], t_s[:0]), judged
+        stop = min(stop + max(BLOCK, stop - start), len(kind))
+        if start < held:
+            both = joined(recent, start, t_s[: stop - held], x_px[: stop - held], y_px[: stop - held])
+            t, x, y = both[0], both[1], both[2]
+        else:
+            part = slice(start - held, stop - held)
+            t, x, y = t_s[part], x_px[part], y_px[part]
+        count, keep = _judge(t, x, y, judged - start, kind[start:], final and stop == len(kind), geometry, rules)
+        judged, start = start + count, start + keep
+        if stop == len(kind):
+            return kind[first:judged], joined(recent, held, t[keep:], x[keep:], y[keep:]), judged - start
 
 
 @kernel
-def _judge(samples: Floats, judged: int, kind: Codes, final: bool, geometry: Geometry, rules: Rules) -> tuple[int, int]:
+def _judge(
+    t: Floats, x_px: Floats, y_px: Floats, judged: int, kind: Codes, final: bool, geometry: Geometry, rules: Rules
+) -> tuple[int, int]:
     """Returns how many of the samples are now judged, and the first that the others need."""
-    t, x, y = samples[0], samples[1], samples[2]
-    max_gap_s, median = rules[2:]
-    ends = _stretch_ends(t, x, max_gap_s)
-    if _fill_gaps(t, x, y, ends, max_gap_s):
-        ends = _stretch_ends(t, x, max_gap_s)
-    first = 0
-    for end in ends:
-        if first < end and not np.isnan(x[first]):
+    limit, window_s, max_gap_s, median = rules
+    x, y = _tangents(x_px, geometry[0], geometry[2]), _tangents(y_px, geometry[1], geometry[3])
+    ends, first = _stretch_ends(t, x, max_gap_s), 0
+    for k in range(len(ends)):
+        end = ends[k]
+        if first == end or np.isnan(x[first]):
+            first = end
+        elif end < len(t) and not np.isnan(x[end]) and t[end] - t[end - 1] <= max_gap_s:
+            continue  # the end of a gap that was just filled
+        elif k + 2 < len(ends) and np.isnan(x[end]) and t[ends[k + 1]] - t[end - 1] <= max_gap_s:
+            _interpolate(t, x, y, end - 1, ends[k + 1])
+        else:
             growing = not final and t[-1] - t[end - 1] <= max_gap_s
-            u = _tangents(x[first:end], geometry[0], geometry[2], median)
-            v = _tangents(y[first:end], geometry[1], geometry[3], median)
+            u, v = x[first:end], y[first:end]
+            if median:
+                u, v = _median_of_three(u), _median_of_three(v)
             times = t[first : end - (growing and median)]
-            count, needed = _threshold(times, u, v, kind[first:], max(judged - first, 0), growing, *rules[:2])
+            count, needed = _threshold(times, u, v, kind[first:], max(judged - first, 0), growing, limit, window_s)
             if growing:
-                return first + count, first + max(needed - 1, 0)
-        first = end
+                keep = first + max(needed - 1, 0)
+                while np.isnan(x_px[keep]):
+                    keep -= 1
+                return first + count, keep
+            first = end
     return len(t), len(t)
 
 
 @kernel
-def _stretch_ends(t: Floats, x: Floats, max_gap_s: float) -> Ints:
+def _tangents(px: Floats, centre: float, scale: float) -> Singles:
+    """Single precision resolves 0.00001°, and fits twice the samples into each instruction."""
+    tangents = np.empty(len(px), np.float32)
+    for i in range(len(px)):
+        tangents[i] = (px[i] - centre) * scale
+    return tangents
+
+
+@kernel
+def _stretch_ends(t: Floats, x: Singles, max_gap_s: float) -> Ints:
     """A stretch has no hole, and its samples are all valid or all lost."""
-    ends = no_flags(len(t))
+    ends = holes(t, max_gap_s)
     for i in range(len(t) - 1):
-        ends[i + 1] = (np.isnan(x[i]) != np.isnan(x[i + 1])) | (t[i + 1] - t[i] > max_gap_s)
+        ends[i + 1] |= np.isnan(x[i]) != np.isnan(x[i + 1])
     return flagged(ends, len(t))
 
 
 @kernel
-def _fill_gaps(t: Floats, x: Floats, y: Floats, ends: Ints, max_gap_s: float) -> bool:
-    """Interpolate over short stretches of lost gaze. Returns whether there were any."""
-    filled = False
-    for k in range(len(ends) - 2):
-        a, b = ends[k] - 1, ends[k + 1]
-        if np.isnan(x[a + 1]) and t[b] - t[a] <= max_gap_s:
-            for lost in range(a + 1, b):
-                share = (t[lost] - t[a]) / (t[b] - t[a])
-                x[lost], y[lost] = x[a] + share * (x[b] - x[a]), y[a] + share * (y[b] - y[a])
-            filled = True
-    return filled
+def _interpolate(t: Floats, x: Singles, y: Singles, a: int, b: int) -> None:
+    for lost in range(a + 1, b):
+        share = (t[lost] - t[a]) / (t[b] - t[a])
+        x[lost], y[lost] = x[a] + share * (x[b] - x[a]), y[a] + share * (y[b] - y[a])
 
 
 @kernel
-def _tangents(px: Floats, centre: float, scale: float, median: bool) -> Singles:
-    """Single precision resolves a millionth of a degree, and fits twice the samples into each instruction."""
-    raw = np.empty(len(px), np.float32)
-    for i in range(len(px)):
-        raw[i] = (px[i] - centre) * scale
-    if not median:
-        return raw
+def _median_of_three(raw: Singles) -> Singles:
     smooth = np.empty(len(raw), np.float32)
     smooth[0], smooth[-1] = raw[0], raw[-1]
     for i in range(len(raw) - 2):

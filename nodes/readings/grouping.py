@@ -9,7 +9,7 @@ from engine.messages import FIXATING, FIXATION, NEW_FIXATION, OTHER
 from nodes.fixations.angles import Geometry, sine_squared
 from nodes.jit import kernel
 from nodes.readings.view import IMAGE_PX_PER_DEG, SLICE, TRACE, VIEW_SIZE, screen_to_image
-from nodes.segments import flagged, no_flags
+from nodes.segments import flagged, holes
 
 # Consecutive fixating samples under one view. Sums are of offsets from (x0, y0), which keeps the centroid of
 # constant gaze exact. They count whole QUANTA: integers add up alike in any order, so the loop can be
@@ -40,10 +40,9 @@ def extend_runs(
     view_number: int,
     max_gap_s: float,
 ) -> tuple[Records, Sample]:
-    breaks = no_flags(len(t))
+    breaks = holes(t, max_gap_s)
     for i in range(len(t) - 1):
-        changes = (kind[i] == OTHER) != (kind[i + 1] == OTHER)
-        breaks[i + 1] = changes | (kind[i + 1] == NEW_FIXATION) | (t[i + 1] - t[i] > max_gap_s)
+        breaks[i + 1] |= ((kind[i] == OTHER) != (kind[i + 1] == OTHER)) | (kind[i + 1] == NEW_FIXATION)
     ends, n, i = flagged(breaks, len(t)), len(runs), 0
     room = np.empty(n + len(ends), RUN)
     for k in range(n):

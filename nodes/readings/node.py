@@ -36,6 +36,7 @@ class Readings(Node):
     }
 
     correct_drift: bool = True  # false ignores the viewer's drift corrections
+    trail: bool = True  # false leaves out the gaze path, from which masks are traced
 
     def start(self, run: Run) -> None:
         self._run, self._detector = run, run.upstream(Detector)
@@ -152,7 +153,7 @@ class Readings(Node):
             return earlier
         if shown.continues:
             self._count(f"image_on continues none of the session's last {REMEMBERED} readings")
-        return OpenReading(self._new_id(), t_s, shown, self._run.screen, self._detector)
+        return OpenReading(self._new_id(), t_s, shown, self._run.screen, self._detector, self.trail)
 
     def _close(self, t_s: float, answer: events.ImageOff) -> Iterator[Message]:
         reading, self._open = self._open, None
@@ -197,7 +198,7 @@ class Readings(Node):
     def _compile(self) -> None:
         if self._run.graph.screen:
             shown = events.ImageOn("", (1, 1), (0, 0, 1, 1))
-            reading = OpenReading("", 0.0, shown, self._run.screen, self._detector)
+            reading = OpenReading("", 0.0, shown, self._run.screen, self._detector, self.trail)
             sample = Classified(np.zeros(1), np.zeros(1), np.zeros(1), np.ones(1, np.int64), np.ones(1, np.int8))
             reading.add(sample, NO_DRIFT)
             list(reading.close(1.0, events.ImageOff()))

@@ -22,7 +22,9 @@ TRAIL_POINTS = 75_000  # ten minutes
 
 
 class OpenReading:
-    def __init__(self, reading_id: str, t_s: float, shown: events.ImageOn, screen: Screen, detector: Detector):
+    def __init__(
+        self, reading_id: str, t_s: float, shown: events.ImageOn, screen: Screen, detector: Detector, trail: bool
+    ):
         self.start_s = t_s
         self.flags: set[str] = set()
         self.next_fixation_id = 0
@@ -37,7 +39,7 @@ class OpenReading:
         self._row_ids: list[str] = []  # from when it was last closed
 
         self._fixations, self._n_fixations = _Pile(FIXATION, 256), 0
-        self._trail, self._n_trail = _Pile(TRAIL, TRAIL_POINTS), 0
+        self._trail, self._n_trail = _Pile(TRAIL, TRAIL_POINTS if trail else 0), 0
         self._rows_by_slice: Counter[int] = Counter()
         self._tally = Tally(screen)
         self.reopen(reading_id, t_s, shown)
@@ -88,7 +90,8 @@ class OpenReading:
             samples = msgspec.structs.replace(samples, x_px=samples.x_px - drift.x_px, y_px=samples.y_px - drift.y_px)
         txy, trail = (samples.t_s, samples.x_px, samples.y_px), self._trail
         self._rows_by_slice[self._slice] += self._tally.add(samples)
-        self._n_trail = extend_trail(trail.rows, trail.slices, self._n_trail, self._view, *txy)
+        if self._n_trail < len(trail.rows):
+            self._n_trail = extend_trail(trail.rows, trail.slices, self._n_trail, self._view, *txy)
         self._runs, self._last = grouping.extend_runs(
             self._runs, self._last, *txy, samples.kind, self._view, self._view_number, self._max_gap_s
         )

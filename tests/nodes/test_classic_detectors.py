@@ -109,6 +109,38 @@ def test_chunking_changes_nothing(detector, seed, rate_hz, cuts):
     np.testing.assert_array_equal(np.concatenate(parts), whole)
 
 
+@given(
+    seed=st.integers(0, 9999),
+    rate_hz=st.sampled_from([30, 60, 250, 1200]),
+    jitter=st.sampled_from([0, 0.01, 0.45]),
+    window_s=st.sampled_from([0, 0.02, 0.1]),
+)
+def test_ivt_agrees_with_its_definition_over_several_blocks(seed, rate_hz, jitter, window_s):
+    rng, n = np.random.default_rng(seed), 9000
+    t = (np.arange(n) + rng.uniform(-jitter, jitter, n)) / rate_hz
+    xy = rng.normal((900, 500), 500 * max(window_s, 1 / rate_hz), (n, 2))
+    lost = (np.arange(n) % 3 == 1) & (rng.random(n) < 0.2) & (rate_hz > 30)
+    filled = np.column_stack([np.interp(t, t[~lost], px[~lost]) for px in xy.T])
+    filled[1:-1] = np.median([filled[:-2], filled[1:-1], filled[2:]], axis=0)
+    before, after = (np.searchsorted(t[1:] + t[:-1], 2 * t + reach_s - 5e-7) for reach_s in (-window_s, window_s))
+    before, after = np.minimum(before, np.arange(n) - 1).clip(0), after.clip(1)
+    speed = SCREEN.angle_deg(filled[before], filled[after]) / (t[after] - t[before])
+    xy[lost] = np.nan
+    limit = np.median(speed)
+    detector = Ivt(threshold_deg_s=limit, window_s=window_s)
+    detector.reset(SCREEN)
+    kind = detector.classify(t, *xy.T.copy(), final=True)
+    clear = abs(speed / limit - 1) > 1e-3
+    np.testing.assert_array_equal(kind[clear], speed[clear] < limit)
+
+
+def test_idt_measures_true_angles_far_from_the_centre():
+    for step_deg, count in (0.999, 1), (1.001, 2):
+        x_px = 960 + np.tan(np.radians([50, 50 + step_deg])) / SCREEN.geometry[2]
+        detector = {"use": "idt", "smoothing_s": 0}
+        assert len(fixations(*stare([(x, 540, 0.3) for x in x_px]), detector)["x"]) == count
+
+
 def test_no_samples_give_empty_tables_and_wrong_shapes_a_clear_error():
     result = engine.analyze([], [], [], SCREEN)
     assert (len(result.readings), len(result.fixations)) == (0, 0)
