@@ -20,9 +20,10 @@ from subprocess import DEVNULL
 import psutil
 
 from bench import figures
-from engine import read_table, study
+from engine import journal, read_table, study
+from engine.messages import Gaze
 from nodes.sources.network import confine_lsl
-from tests.faults import Live, kill
+from tests.faults import RATE_HZ, Live, kill
 from tests.helpers import ENGINE, until
 
 PHASES = ["start-up"] * 3 + ["recording"] * 12 + ["shutdown"] * 3 + ["recovery"] * 2
@@ -76,8 +77,23 @@ def kill_once(folder, rng):
             live.check()
         kept = live.journalled()
     assert kept == live.sent[: len(kept)], "raw gaze has a hole"
-    lost_ms = 1000 * max(due - len(kept), 0) / 1200
+    lost_ms = 1000 * max(due - len(kept), 0) / RATE_HZ
     return {"phase": phase, "victim": victim, "published": len(live.published), "lost_ms": lost_ms}
+
+
+def unwritten_ms(folder, seconds, rng):
+    """What a kill would lose, at many more moments than there is time to kill at."""
+    lost_ms, kept, position = [], 0, 0
+    with Live(folder) as live:
+        live.begin()
+        [path], end_s = live.journals(), time.monotonic() + seconds
+        while time.monotonic() < end_s:
+            time.sleep(rng.uniform(0, 0.02))
+            due = len(live.sent)
+            for message, position in journal.follow(path, position):  # noqa: B007, B020
+                kept += len(message.t_s) if isinstance(message, Gaze) else 0
+            lost_ms.append(1000 * max(due - kept, 0) / RATE_HZ)
+    return lost_ms
 
 
 def trial(number):
@@ -103,6 +119,11 @@ def main():
     print("By victim:", dict(Counter(k["victim"] for k in kills)))
     groups = {phase: [k["lost_ms"] for k in kills if k["phase"] == phase] for phase in dict.fromkeys(PHASES)}
     rows = {f"{phase} ({len(lost)} kills)": {"raw gaze lost (ms)": lost} for phase, lost in groups.items() if lost}
+    print("The largest losses (ms):", sorted(round(k["lost_ms"]) for k in kills)[-8:])
+    confine_lsl()
+    with tempfile.TemporaryDirectory() as folder:
+        lost = unwritten_ms(Path(folder), 20, random.Random(0))
+    rows[f"not killed ({len(lost)} moments)"] = {"raw gaze lost (ms)": lost}
     figures.report("kills", rows, "Killed during")
 
 

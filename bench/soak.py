@@ -1,6 +1,6 @@
 """Send hours of simulated 1200 Hz gaze over LSL to the default graph, with masks, and watch memory and latency.
 
-python -m bench.soak [--hours 8] [--speed 60]
+python -m bench.soak [--hours 8] [--speed 180]
 """
 
 import argparse
@@ -111,7 +111,7 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--hours", type=float, default=8)
-    parser.add_argument("--speed", type=int, default=60, help="times faster than life")
+    parser.add_argument("--speed", type=int, default=180, help="times faster than life")
     options = parser.parse_args()
     confine_lsl()
     with tempfile.TemporaryDirectory() as folder:
@@ -126,7 +126,7 @@ def main():
         latency.plot(hours, values, ".", ms=2) if name == "latency" else memory.plot(hours, values, label=name)
     memory.set(xlabel="hours of simulated gaze", ylabel="resident memory (MB)", ylim=0)
     latency.set(xlabel="hours of simulated gaze", ylabel="image_off to published reading (ms)", ylim=0)
-    memory.legend(ncols=3, frameon=False, loc="lower right")
+    memory.legend(ncols=6, frameon=False, loc="lower right", fontsize=7, columnspacing=1)
     figure.suptitle(f"{totals['samples']:,} samples in {totals['seconds']} s")
     figures.save(figure, "soak")
 
