@@ -1,0 +1,69 @@
+"""Simulated inputs of any size, for `bench.scale`."""
+
+import cv2
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from engine import graph_file, journal, session
+from engine import study as layout
+from engine.messages import Event, Gaze, Tick
+from nodes.simulation.eye import Eye, Flaws
+from tests import dicoms
+
+READERS, FIXATIONS, SIDE_PX = 10, 30, 512
+RATE_HZ, TICK_S, READING_S = 1200, 0.05, 10
+SCREEN = graph_file.DEFAULT_SCREEN
+
+
+def table(path, numbers, readers=READERS):
+    """These readings of a study in which each reader reads each image. They stare at a spot of every third."""
+    rng = np.random.default_rng(numbers[0])
+    image, reader = np.divmod(np.repeat(numbers, FIXATIONS), readers)
+    abnormal = image % 3 == 0
+    x, y = np.where(abnormal, rng.normal(0.3, 0.05, (2, len(image))), rng.random((2, len(image)))).round(5)
+    columns = {"image_id": image, "reader_id": reader, "x": x, "y": y, "reader_label": abnormal.astype(int)}
+    columns["duration_s"] = rng.uniform(0.1, 0.5, len(image)).round(3)
+    pyarrow.csv.write_csv(pa.table(columns), path)
+
+
+def pictures(folder, count):
+    """Images with a bright disc where `table` has its readers stare, and the expert masks of the first 30."""
+    disc = cv2.circle(np.zeros((SIDE_PX, SIDE_PX), np.uint8), (int(0.3 * SIDE_PX),) * 2, SIDE_PX // 10, 255, -1)
+    image = np.random.default_rng(0).integers(0, 60, disc.shape, np.uint8) | disc // 2
+    for name, pixels, numbers in ("images", image, range(count)), ("experts", disc, range(0, 90, 3)):
+        (folder / name).mkdir(exist_ok=True)
+        data = cv2.imencode(".png", pixels)[1].tobytes()
+        for number in numbers:
+            (folder / name / f"{number}.png").write_bytes(data)
+
+
+def series(folder, slices):
+    pixels = np.random.default_rng(0).integers(0, 1000, (SIDE_PX, SIDE_PX), np.uint16)
+    dicoms.series(folder, [pixels] * slices, 2.0 * np.arange(slices))
+
+
+def recording(study, readings, slices=0):
+    """A journal as a live run writes it. With `slices`, each reading of image "series" scrolls through them all."""
+    layout.create(study)
+    graph = graph_file.default()
+    graph.screen = SCREEN
+    header = session.prepare(graph, "recorded", "simulated", study, None, False, print)
+    rng, length_s = np.random.default_rng(0), slices * 0.4 or READING_S
+    eye = Eye(SCREEN, RATE_HZ, Flaws(), rng)
+    while eye.t_s < length_s:
+        eye.saccade(rng.normal((960, 540), 80))
+        eye.hold(rng.uniform(0.15, 0.5))
+    gaze, step = eye.record(), round(RATE_HZ * TICK_S)
+    shown = {"size_px": (SIDE_PX, SIDE_PX), "rect_px": (420, 0, 1080, 1080), "slice": 0 if slices else None}
+    with layout.journal_path(study, header.session_id).open("wb") as file:
+        file.write(journal.opening(header))
+        for number in range(readings):
+            t_s = number * length_s + gaze.t_s
+            messages = [Event.of(t_s[0], "image_on", image_id="series" if slices else str(number), **shown)]
+            for tick, at in enumerate(range(0, round(length_s * RATE_HZ), step)):
+                if slices and tick % 8 == 0:
+                    messages.append(Event.of(t_s[at], "view", slice=tick // 8))
+                messages += Gaze(t_s[at : at + step], gaze.eyes_px[at : at + step]), Tick(t_s[at] - 0.2)
+            messages.append(Event.of(t_s[0] + length_s - 0.01, "image_off"))
+            file.writelines(map(journal.record, messages))
