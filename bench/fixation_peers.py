@@ -6,7 +6,6 @@ Usage: fixation_peers.py IN.npz OUT.json. Each detector gives the (first, last) 
 import json
 import logging
 import sys
-import time
 import warnings
 from functools import partial
 from pathlib import Path
@@ -64,19 +63,10 @@ PEERS = {
 }
 
 
-def cpu_s(xy_deg, hz):
-    started = time.process_time()
-    pymovements_ivt(xy_deg, hz, "smooth", 30)
-    return time.process_time() - started
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable()
     given = np.load(sys.argv[1])
     cases = [(given[f"arr_{i}"], int(hz)) for i, hz in enumerate(given["hz"])]
-    if given["timed"]:
-        result = min(cpu_s(*cases[0]) for _ in range(5))
-    else:
-        result = {name: [peer(*case) for case in cases] for name, peer in PEERS.items()}
+    result = {name: [peer(*case) for case in cases] for name, peer in PEERS.items()}
     Path(sys.argv[2]).write_text(json.dumps(result, default=int))

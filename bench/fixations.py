@@ -1,4 +1,4 @@
-"""Fixation detectors against human coders and against Tobii's own filter, and their speed.
+"""Fixation detectors against human coders and against Tobii's own filter.
 
 Usage: python -m bench.fixations DATA [--peers PYTHON], where PYTHON has pymovements, remodnav and I2MC.
 """
@@ -8,7 +8,6 @@ import csv
 import json
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import msgspec
@@ -19,7 +18,6 @@ from sklearn.metrics import cohen_kappa_score
 from engine.analysis import analyze
 from engine.screen import Screen
 from models.detector import FIXATION, SCREEN, examples, fit, read_lund
-from nodes.fixations.adaptive import Adaptive
 
 # Name: (Hz or None for the native rate, noise in degrees, the slower clock's phase in each draw).
 CONDITIONS = {"native": (None, 0, [0]), "60 Hz": (60, 0, [0]), "noisy 60 Hz": (60, 0.25, [0, 0, 0])}
@@ -67,13 +65,13 @@ def agreement(recordings, found, coders=(0, 1)):
     return np.mean(figures, axis=0)
 
 
-def ask_peers(python, streams, timed=False):
+def ask_peers(python, streams):
     """Run bench/fixation_peers.py on (t_s, xy_px) pairs, with no network."""
     xy_deg = [xy_px * np.degrees(SCREEN.geometry[2:]) for _, xy_px in streams]
     hz = [round((len(t_s) - 1) / np.ptp(t_s), -1) for t_s, _ in streams]
     with tempfile.TemporaryDirectory() as folder:
         given, result = Path(folder, "in.npz"), Path(folder, "out.json")
-        np.savez(given, *xy_deg, hz=hz, timed=timed)
+        np.savez(given, *xy_deg, hz=hz)
         script = Path(__file__).with_name("fixation_peers.py")
         subprocess.run(["unshare", "-rn", python, script, given, result], check=True)
         return json.loads(result.read_text())
@@ -153,38 +151,6 @@ def steps(rates_hz=(30, 60, 120, 300, 1200)):
         print(f"{f'noise {noise_deg}°':41}" + "".join(f"{ms:9.0f}" for ms in lost_ms))
 
 
-def speed(recordings, peers, n_samples=2_000_000):
-    """On the 500 Hz recordings, joined, interpolated to 1000 Hz and repeated."""
-    joined = np.concatenate([one.xy_px for one in recordings if len(one.t_s) > 400 * one.t_s[-1]])
-    doubled = np.stack([joined[:-1], (joined[:-1] + joined[1:]) / 2], axis=1)
-    t_s, xy_px = np.arange(n_samples) / 1000, np.resize(doubled, (n_samples, 2))
-    x_px, y_px = xy_px.T.copy()
-
-    def best_s(work):
-        times_s = []
-        for _ in range(5):
-            started = time.process_time()
-            work()
-            times_s.append(time.process_time() - started)
-        return min(times_s)
-
-    def alone(size, count):
-        detector = Adaptive()
-        detector.reset(SCREEN)
-        for i in range(0, count, size):
-            detector.classify(t_s[i : i + size], x_px[i : i + size], y_px[i : i + size], final=False)
-
-    cpu_s = {"adaptive, detector alone": best_s(lambda: alone(16_384, n_samples))}
-    for name in OURS:
-        cpu_s[f"{name}, engine.analyze"] = best_s(lambda name=name: analyze(t_s, x_px, y_px, SCREEN, detector=name))
-    if peers:
-        cpu_s["pymovements velocity + I-VT"] = ask_peers(peers, [(t_s, xy_px)], timed=True)
-    print("\nMillion samples per CPU second, 1000 Hz")
-    for name, seconds in cpu_s.items():
-        print(f"{name:30} {n_samples / seconds / 1e6:5.1f}")
-    print(f"adaptive, one live call of 4 samples: {best_s(lambda: alone(4, 40_000)) / 10_000 * 1e6:.0f} µs")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -195,7 +161,6 @@ def main():
     against_coders(recordings, options.peers)
     against_tobii(options.data, options.picture)
     steps()
-    speed(recordings, options.peers)
 
 
 if __name__ == "__main__":

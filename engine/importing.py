@@ -7,12 +7,13 @@ import that is killed is completed like any session. A file's session is named a
 import copy
 import functools
 import hashlib
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, Literal
 
 from engine import graph_file, journal, session
 from engine import study as layout
@@ -22,6 +23,7 @@ from engine.graph import Graph
 from engine.messages import Gaze, Input, Tick
 from engine.replay import replay
 from engine.screen import Screen
+from engine.threads import mapped
 
 LARGE_BYTES = 10_000_000
 
@@ -107,8 +109,11 @@ class Importer:
                     return None
                 with layout.writing(path) as file:
                     file.write(journal.opening(header))
-                    count = sum(bool(file.write(record)) for record in records)
-                messages = self._reporting(journal.read(path)[1], count)
+                    count = _write(file, records)
+                inputs = written = journal.read(path)[1]
+                if path.stat().st_size > count * LARGE_BYTES // 100:  # large records are worth reading ahead
+                    inputs = filter(None, mapped(lambda _: next(written, None), range(count + 1)))
+                messages = self._reporting(inputs, count)
                 replay(header, messages, self.study, layout.images_folder(self.study), self.notify)
         except UserError:
             session.discard(self.study, header.session_id)
@@ -121,6 +126,21 @@ class Importer:
             if done % (1 + count // 200) == 0:
                 self.progress(0.5 + done / count / 2)
             yield message
+
+
+def _write(file: BinaryIO, records: Iterable[bytes]) -> int:
+    """Returns their number. The disk works meanwhile, so that little is left to wait for at the end."""
+    count = unsynced = 0
+    syncs: list[Future[None]] = []
+    with ThreadPoolExecutor(1) as pool:
+        for record in records:
+            count, unsynced = count + 1, unsynced + file.write(record)
+            if unsynced > LARGE_BYTES and (not syncs or syncs[-1].done()):
+                syncs.append(pool.submit(os.fsync, file.fileno()))
+                unsynced = 0
+    for sync in syncs:
+        sync.result()  # a disk reports each failure only once
+    return count
 
 
 def _load_kernels() -> None:

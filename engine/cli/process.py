@@ -31,6 +31,7 @@ def process(
     from engine.importing import Importer
     from engine.summary import summarize
 
+    sys.setswitchinterval(1e-4)  # threads that parse need the interpreter often, but only for a moment
     screen = options.screen_from(screen_px, screen_mm, distance_mm)
     settings, file = graph_file.load(graph) if graph else (None, None)
     models = options.models(label_model, mask_model)

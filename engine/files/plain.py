@@ -38,7 +38,7 @@ def read_samples(request: Request, table: Table) -> Recording:
 
     def pieces() -> Iterator[Piece]:
         in_pixels = False
-        for chunk in table.chunks([time, *points, image, reader, "event" if sent else None, fault]):
+        for chunk in table.chunks([time, *points, image, reader, "event" if sent else None, fault], [time, *points]):
             chunk = chunk.where(~is_event(chunk, "event")) if sent else chunk
             chunk = chunk.where(chunk.matches(fault, "")) if fault else chunk
             if not len(chunk):

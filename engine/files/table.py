@@ -2,8 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
-from functools import partial, reduce
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import reduce
 from itertools import chain, islice, pairwise
 from pathlib import Path
 
@@ -78,16 +79,30 @@ class Table:
     def name(self, column: str) -> str:
         return self.names[self.keys.index(column)].strip()
 
-    def chunks(self, columns: Iterable[str | None]) -> Iterator["Chunk"]:
-        """The rows that have something in any of `columns`, a block at a time."""
+    def chunks(self, columns: Iterable[str | None], numeric: Sequence[str] = ()) -> Iterator["Chunk"]:
+        """The rows that have something in any of `columns`, a block at a time.
+
+        Those among them that are only read as numbers are parsed faster if they are named as `numeric`.
+        """
         wanted = list(dict.fromkeys(filter(None, columns)))
         for column in wanted:
             if self.keys.count(column) > 1:
                 problem = f"two columns are called `{self.name(column)}`. Remove or rename one."
                 raise self.text.error(problem, self.header_line)
-        blocks, parse = self._blocks(), partial(self._parse, wanted)
+
+        def parse(block: tuple[int, str]) -> tuple[tuple[int, str], Chunk]:
+            with suppress(UserError):  # as text, the cells are either understood or their fault is named
+                if numeric and not self.decimal_commas:
+                    return block, self._parse(*block, wanted, numeric)
+            return block, self._parse(*block, wanted)
+
         # The first block goes without threads, for it is often all that there is or that is wanted.
-        return filter(len, chain(map(parse, islice(blocks, 1)), mapped(parse, blocks, threads=2)))
+        blocks = self._blocks()
+        for block, chunk in chain(map(parse, islice(blocks, 1)), mapped(parse, blocks, threads=2)):
+            if self.decimal_commas and any(cells.type != pa.string() for cells in chunk.cells.values()):
+                chunk = self._parse(*block, wanted)  # its points may mark thousands after all
+            if len(chunk):
+                yield chunk
 
     def _blocks(self) -> Iterator[tuple[int, str]]:
         blocks = self.text.blocks(self.header_line)
@@ -99,8 +114,7 @@ class Table:
                 raise self.text.error("this row is a total. Delete it.", line + above.count("\n") + len(newline))
             yield line, block
 
-    def _parse(self, wanted: list[str], numbered: tuple[int, str]) -> "Chunk":
-        line, block = numbered
+    def _parse(self, line: int, block: str, wanted: list[str], numeric: Sequence[str] = ()) -> "Chunk":
         blank: list[int] = []
         ragged: list[pa.csv.InvalidRow] = []
 
@@ -119,7 +133,7 @@ class Table:
                 pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
                 pa.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False, invalid_row_handler=judge),
                 pa.csv.ConvertOptions(
-                    column_types=dict.fromkeys(wanted, pa.string()),
+                    column_types=dict.fromkeys(wanted, pa.string()) | dict.fromkeys(numeric, pa.float64()),
                     include_columns=wanted,
                     null_values=[""],
                     strings_can_be_null=True,
@@ -159,7 +173,7 @@ def _mask(array: pa.Array) -> Bools:
 
 
 class Chunk:
-    """Some rows of a table, still as text."""
+    """Some rows of a table, still as text but for `numeric` columns."""
 
     def __init__(self, table: Table, cells: dict[str, pa.Array], lines: Ints, block: str) -> None:
         self.table, self.cells, self.lines, self._block = table, cells, lines, block
@@ -185,7 +199,7 @@ class Chunk:
 
     def error(self, column: str, row: int, problem: str) -> UserError:
         value = self.cells[column][row].as_py()
-        found = repr(value[:24]) if value else "empty"
+        found = repr(str(value)[:24]) if value else "empty"
         return self.table.text.error(f"`{self.table.name(column)}` is {found}, {problem}", self.lines[row])
 
     def check(self, column: str, good: Bools, problem: str) -> None:

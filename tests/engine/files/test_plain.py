@@ -182,3 +182,10 @@ def test_commas_before_three_digits_are_decimal_where_the_file_says_so(tmp_path,
     t_s = first_s + np.arange(40) / 8
     rows = [(f"{t:.3f}".replace(".", ","), 5, 5) for t in t_s]
     assert_array_equal(read(table(tmp_path / "a.csv", "t_s,x_px,y_px", rows, separator)).t_s, t_s)
+
+
+def test_a_point_among_decimal_commas_is_refused_in_a_block_that_was_parsed_ahead(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_CHARS", 20)
+    rows = [(i, "5,5" if i == 20 else "1.234" if i == 24 else 5, 5) for i in range(40)]
+    with pytest.raises(UserError, match=r"line 26: .* decimal commas"):
+        read(table(tmp_path / "a.csv", "t_ms,x_px,y_px", rows, ";"))
