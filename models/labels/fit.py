@@ -20,8 +20,9 @@ TYPICAL_READINGS = 10  # after this many, a reader's own baseline replaces that 
 # share), of each cue's weight and of the intercept. Fewer labels than MIN_TO_REWEIGH only calibrate it.
 STEEPNESS_SD, WEIGHT_SDS, INTERCEPT_SD = 0.4, (0.25, 0.25, 0.25, 0.0), 1.0
 MIN_TO_REWEIGH = 50
-# Another task may need other weights, or other signs. They are set free if that makes the labels this much likelier.
-FREE_SD, BAYES_FACTOR = 2.0, 20
+# Another task may need other weights, or other signs. A model that starts from nothing, with this standard
+# deviation for each, takes over if it makes the labels BAYES_FACTOR times as likely.
+FREE_SD, BAYES_FACTOR = 3.0, 20
 
 
 class AsymmetryFit:
@@ -41,13 +42,17 @@ class AsymmetryFit:
 
     def fit(self, index: Ints, y: Ints) -> Asymmetry:
         """The most probable model, given labels `y` for these readings (which may be none)."""
-        near = self._regress(index, y, np.multiply(WEIGHT_SDS, len(y) >= MIN_TO_REWEIGH))
-        free = self._regress(index, y, np.full(len(WEIGHT_SDS), FREE_SD))
-        _, weights, intercept = free if free[0] - near[0] > np.log(BAYES_FACTOR) else near
+        cues = np.c_[self.z[index], np.ones(len(y))]
+        default = np.array([*self._prior.weights, self._prior.intercept])
+        weight_sds = np.multiply(WEIGHT_SDS, len(y) >= MIN_TO_REWEIGH)
+        moves = np.c_[np.append(default[:-1], 0) * STEEPNESS_SD, np.diag([*weight_sds, INTERCEPT_SD])]
+        near, near_evidence = _regress(cues, y, default, moves, -0.9 / STEEPNESS_SD)  # never turn it over
+        free, free_evidence = _regress(cues, y, 0 * default, FREE_SD * np.eye(len(default)))
+        *weights, intercept = (free if free_evidence - near_evidence > np.log(BAYES_FACTOR) else near).tolist()
         p = expit(self.z @ weights + intercept)
         return replace(
             self._prior,
-            weights=tuple(weights.tolist()),
+            weights=tuple(weights),
             intercept=intercept,
             prevalence=float(p.mean()),
             threshold=float(np.quantile(p, 1 - p.mean())),  # as many positive labels as expected findings
@@ -56,26 +61,25 @@ class AsymmetryFit:
     def predict(self, model: Asymmetry, index: Ints) -> Floats:
         return np.asarray(expit(self.z[index] @ model.weights + model.intercept))
 
-    def _regress(self, index: Ints, y: Ints, weight_sds: Floats) -> tuple[float, Floats, float]:
-        """The labels' log-likelihood under this prior (Laplace's approximation), the weights and the intercept."""
-        z, weights = self.z[index], np.array(self._prior.weights)
-        offset = z @ weights + self._prior.intercept
-        design = np.c_[z @ weights * STEEPNESS_SD, z * weight_sds, np.full(len(y), INTERCEPT_SD)]
 
-        def loss(step: Floats) -> tuple[float, Floats]:
-            log_odds = offset + design @ step
-            misfit = (np.logaddexp(0, log_odds) - y * log_odds).sum()
-            return misfit + step @ step / 2, design.T @ (expit(log_odds) - y) + step
+def _regress(cues: Floats, y: Ints, start: Floats, moves: Floats, least: float | None = None) -> tuple[Floats, float]:
+    """Logistic regression whose weights are `start + moves @ step`, for a standard normal step.
 
-        bounds = [(-0.9 / STEEPNESS_SD, None)] + [(None, None)] * (design.shape[1] - 1)  # never turn it over
-        step = minimize(loss, np.zeros(design.shape[1]), jac=True, bounds=bounds).x
-        p = expit(offset + design @ step)
-        curvature = design.T * p * (1 - p) @ design + np.eye(len(step))
-        return (
-            -loss(step)[0] - np.linalg.slogdet(curvature)[1] / 2,
-            weights * (1 + STEEPNESS_SD * step[0]) + weight_sds * step[1:-1],
-            float(self._prior.intercept + INTERCEPT_SD * step[-1]),
-        )
+    Returns the likeliest weights, and the labels' log-likelihood by Laplace's approximation. The first
+    entry of the step is at least `least`.
+    """
+    offset, design = cues @ start, cues @ moves
+
+    def loss(step: Floats) -> tuple[float, Floats]:
+        log_odds = offset + design @ step
+        misfit = (np.logaddexp(0, log_odds) - y * log_odds).sum()
+        return misfit + step @ step / 2, design.T @ (expit(log_odds) - y) + step
+
+    bounds = [(least, None)] + [(None, None)] * (design.shape[1] - 1)
+    step = minimize(loss, np.zeros(design.shape[1]), jac=True, bounds=bounds).x
+    p = expit(offset + design @ step)
+    curvature = design.T * p * (1 - p) @ design + np.eye(len(step))
+    return start + moves @ step, -loss(step)[0] - np.linalg.slogdet(curvature)[1] / 2
 
 
 class GazeWsFit:
