@@ -43,12 +43,14 @@ def show(name, rows):
     for column, axes in plots.items():
         axes.set(xlabel=column, yticks=range(len(rows)), yticklabels=list(rows), ylim=(len(rows) - 0.4, -0.6))
         axes.grid(color="0.9")
+    if "meningioma" in str(rows):
+        figure.suptitle("The gaze on meningioma is simulated")
     figures.save(figure, name)
 
 
 def segmenter(given):
     rows, recipe = {}, make_recipe("segmenter", **given.settings)
-    for name in NAMES:
+    for name in given.sets:
         data, work, others = given.data, given.work / f"{name}-segmenter", {}
         if name == "meningioma":
             sources = Sources(studies.traced(data, work), masks=work / "masks", patients=studies.blocks(work))
@@ -98,7 +100,7 @@ def _few(cases):
 
 def classifier(given):
     rows, recipe = defaultdict(dict), make_recipe("classifier", **FROZEN | given.settings)
-    for name in NAMES:
+    for name in given.sets:
         results = classifiers(given, name, recipe)[0].train(list(METHODS)).results
         rows["the weak labels themselves"][name] = metrics.interval([results["weak_label_auroc"]])
         for method, own in results["methods"].items():
@@ -109,7 +111,7 @@ def classifier(given):
 def few_labels(given):
     """Validation and test keep their labels. Every run takes the same number of steps."""
     rows, recipe = defaultdict(dict), make_recipe("classifier", **FROZEN | given.settings)
-    for name in NAMES:
+    for name in given.sets:
         (own, few), alone = classifiers(given, name, recipe, few_only=True), None
         arms = {
             "image-only": ("image-only", recipe, few),
@@ -143,7 +145,7 @@ def analyses(given):
 def recipes(given):
     """The default backbone, on labels alone. Both presets get the same split."""
     rows = defaultdict(dict)
-    for name in NAMES:
+    for name in given.sets:
         for preset in "default", "paper":
             recipe = make_recipe("classifier", preset, **{"size": 64, "validation_share": 0.1} | given.settings)
             own, _ = classifiers(given, name, recipe)
@@ -159,6 +161,7 @@ def main():
     parser.add_argument("table", choices=tables)
     parser.add_argument("settings", nargs="*", metavar="NAME=VALUE")
     parser.add_argument("--seeds", type=lambda text: range(int(text)), default="3")
+    parser.add_argument("--sets", nargs="+", choices=NAMES, default=NAMES)
     given = parser.parse_args()
     given.settings = parse_settings(given.settings)
     with devices() as given.device:

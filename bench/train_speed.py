@@ -111,10 +111,11 @@ def main():
     parser.add_argument("work", type=Path)
     parser.add_argument("settings", nargs="*", metavar="NAME=VALUE")
     parser.add_argument("--images", nargs=3, type=int, default=[448, 64, 192], metavar=("TRAIN", "VALIDATION", "TEST"))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--cpu-time", action="store_true", help="CPU seconds, for a machine that has other work")
     given = parser.parse_args()
-    recipe = make_recipe("classifier", **{"augment": False, "min_steps": 1} | parse_settings(given.settings))
+    as_plain = {"augment": False, "schedule": "cosine", "min_steps": 1}
+    recipe = make_recipe("classifier", **as_plain | parse_settings(given.settings))
     studies.searched(given.data, crops := given.work / "meningioma-classifier")
     areas, blocks = studies.areas(crops / "masks"), studies.blocks(crops)
     masks = sorted(areas, key=lambda mask: blocks[mask.stem])[: sum(given.images)]
@@ -128,11 +129,11 @@ def main():
     arms = {
         "Plain loop": (plain, recipe),
         "Engine, nothing frozen": (ours, replace(recipe, frozen_stages=0)),
-        "Engine, default": (ours, recipe),
+        "Engine, frozen as by default": (ours, recipe),
     }
     rows = {arm: defaultdict(list) for arm in arms}
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        for seed in range(given.seeds):
+        for seed in given.seeds:
             for arm, (train, own) in arms.items():
                 found = pool.submit(timed, train, given.cpu_time, paths, labels, parts, own, seed).result()
                 print(arm, seed, found, flush=True)

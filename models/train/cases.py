@@ -25,7 +25,7 @@ from engine.importing import Importer
 from engine.messages import FIXATION
 from models.masks import expert_mask
 from models.train.console import say, track
-from models.train.patients import PARTS, TEST, split
+from models.train.patients import PARTS, TEST, TRAIN, VALIDATION, split
 from models.train.recipe import Recipe, Task
 from nodes.dwell import PRESETS, dwell_grid
 from nodes.features import features
@@ -94,6 +94,8 @@ def load(sources: Sources, task: Task, recipe: Recipe) -> Cases:
     keys = list(columns)
     if not keys:
         raise UserError(f"{study} has nothing to train on. {_counted(left_out)}")
+    if task == "segmenter" and not any(column["mask"].any() for column in columns.values()):
+        raise UserError(f"Every image of {study} is normal or has an empty gaze mask. Record some with a lesion.")
     arrays = {name: np.array([columns[key][name] for key in keys]) for name in columns[keys[0]]}
     arrays["image"] = pixels[[key in columns for key in own]] if lacking else pixels
     arrays["label"] = np.array([labels[key] for key in keys])
@@ -117,6 +119,8 @@ def load(sources: Sources, task: Task, recipe: Recipe) -> Cases:
         left_out["images of the test set's patients"] = shared
         part[(part == TEST) & ~held_out] = "left out"
     counts = {name: int((part == name).sum()) for name in PARTS}
+    if held_out.any() and not counts[TRAIN] * counts[VALIDATION]:
+        raise UserError("--test-labels leaves too few images to train on. List only the test images in it.")
     if not all(counts.values()):
         raise UserError(
             f"{study} has usable readings of {len(set(groups))} patients or images, too few for training, "

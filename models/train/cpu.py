@@ -34,7 +34,8 @@ class FastConvolutions(TorchFunctionMode):
             shape = weight.shape[2:], padding, dilation, groups
             if shape == ((1, 1), (0, 0), (1, 1), 1) and min(weight.shape[:2]) >= 256:
                 cells = maps.permute(0, 2, 3, 1)[:, :: stride[0], :: stride[1]].contiguous()
-                return functional.linear(cells, weight.flatten(1), bias).permute(0, 3, 1, 2)
+                # Permuted, so that the gradient gets the channels-last strides which torchrun expects.
+                return functional.linear(cells, weight.permute(0, 2, 3, 1).flatten(1), bias).permute(0, 3, 1, 2)
             if shape == ((3, 3), (1, 1), (1, 1), 1) and stride == (1, 1) and (tile := _tile(maps, weight)):
                 result = winograd(maps, weight, tile)
                 return result if bias is None else result + bias[:, None, None]

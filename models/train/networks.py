@@ -91,6 +91,8 @@ class Convolutional(nn.Module):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         self.model = _timm(recipe, features_only=True)
+        if self.model.pretrained_cfg.get("fixed_input_size") or getattr(self.model, "output_fmt", "NCHW") != "NCHW":
+            raise UserError(f"'{recipe.backbone}' is neither convolutional nor a plain ViT. Try resnet50 or dinov2.")
         self.normalise = Normalise(self.model.pretrained_cfg)
         self.widths: list[int] = self.model.feature_info.channels()
         names = ["conv1", "bn1", *(f"layer{stage + 1}" for stage in range(recipe.frozen_stages))]

@@ -26,7 +26,7 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     epochs: Annotated[int, Meta(ge=1, le=10_000)] = 15
     batch: Annotated[int, Meta(ge=2, le=4096)] = 32
     min_steps: Annotated[int, Meta(ge=1)] = 8  # in an epoch; a small study's batch shrinks for it, down to 4
-    lr: Annotated[float, Meta(gt=0, le=1)] = 1e-3
+    lr: Annotated[float, Meta(gt=0, le=1)] = 3e-3
     weight_decay: Weight = 0.0
     schedule: Literal["warm-cosine", "cosine", "constant"] = "warm-cosine"
     augment: bool = True
@@ -42,6 +42,7 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 PRESETS: dict[tuple[Task, str], dict[str, Any]] = {
     ("classifier", "default"): {},
     ("classifier", "paper"): {
+        "backbone": "resnet50.tv_in1k",  # torchvision's first weights; timm's newer ones barely move at this rate
         "frozen_stages": 0,
         "lr": 1e-4,
         "weight_decay": 1e-4,

@@ -73,7 +73,7 @@ def write(
     for title, rows in _tables(results).items():
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         say("\n".join(["", title, *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)]))
-    say(f"{_equivalence(results)}\nExporting, and checking the export against PyTorch.")
+    say(f"{_equivalence(results)}{_warning(task, trained)}\nExporting, and checking the export against PyTorch.")
     card = Card(task, recipe.size, CLASSES[task], trained.threshold, provenance)
     checked = cases.arrays["image"][np.unique(np.linspace(0, len(cases.keys) - 1, 5).astype(int))]
     error = export(Whole(trained.network, trainer.transformer), card, checked, out / "model.onnx")
@@ -125,6 +125,14 @@ def _equivalence(results: dict[str, Any]) -> str:
     )
 
 
+def _warning(task: Task, trained: Trained) -> str:
+    name, least = ("auroc", 0.6) if task == "classifier" else ("dice", 0.2)
+    found = trained.results["methods"][trained.method][name]["seeds"]
+    if not found:
+        return "Warning: the test images are all of one class, so nothing shows that this model works.\n"
+    return "Warning: this model has learned little. Give it more images or --epochs.\n" if found[0] < least else ""
+
+
 def _page(task: Task, trained: Trained, cases: Cases, summary: dict[str, Any], pixels: bool) -> str:
     def table(rows: list[list[str]]) -> str:
         cells = ("".join(f"<t{'d' if i else 'h'}>{html.escape(text)}" for text in row) for i, row in enumerate(rows))
@@ -137,7 +145,8 @@ def _page(task: Task, trained: Trained, cases: Cases, summary: dict[str, Any], p
         f"<p>Origin of the gaze: <b>{html.escape(', '.join(cases.facts['origins']))}</b>. Images: {counts}. "
         "Figures are means over seeds, with 95% intervals if there are several. For research only.",
         *(f"<h2>{html.escape(title)}</h2>{table(rows)}" for title, rows in _tables(results).items()),
-        f"<p>{_equivalence(results)}<h2>Curves</h2>{_picture(_curves(task, results), 'Curves')}",
+        f"<p>{_equivalence(results)}<b>{_warning(task, trained)}</b>",
+        f"<h2>Curves</h2>{_picture(_curves(task, results), 'Curves')}",
         f"<h2>Test images, from the lowest score to the highest</h2><p>{legend}",
         " Green: expert mask." if "expert" in cases.arrays else "",
         " <b>It shows the images: handle it as patient data.</b>" if pixels else " --pixels adds the images.",

@@ -112,6 +112,19 @@ def test_a_lost_mask_is_left_out_and_a_tiny_study_is_refused(tmp_path):
         load(Sources(made.study), "segmenter", RECIPE)
 
 
+def test_a_segmenter_needs_a_lesion_and_a_test_set_must_leave_some_images(made):
+    with pytest.raises(UserError, match="Record some with a lesion"):
+        load(Sources(made.study, labels=dict.fromkeys(made.labels, 0)), "segmenter", RECIPE)
+    with pytest.raises(UserError, match="--test-labels leaves"):
+        load(Sources(made.study, test_labels=made.labels), "classifier", RECIPE)
+
+
+def test_cases_that_would_not_fit_in_memory_are_refused(made, monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "100000")
+    with pytest.raises(UserError, match=r"40 images need .* Lower --size"):
+        load(Sources(made.study), "classifier", Recipe(size=2048))
+
+
 def test_ids_that_match_nothing_are_refused(made):
     with pytest.raises(UserError, match="--labels"):
         load(Sources(made.study, labels={"case1.png": 1}), "classifier", RECIPE)

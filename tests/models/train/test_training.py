@@ -121,6 +121,11 @@ def test_frozen_stages_do_not_change(monkeypatch):
     assert encoder.model.layer3[0].conv1.weight.grad is not None
 
 
+def test_a_backbone_that_gives_no_ordinary_maps_is_refused():
+    with pytest.raises(UserError, match="neither convolutional"):
+        Convolutional(make_recipe("classifier", backbone="test_mambaout", pretrained=False))
+
+
 def test_the_papers_unet_takes_any_size_and_ignores_brightness():
     network, image = Segmenter(make_recipe("segmenter", "paper"), {}), torch.rand(1, 3, 36, 36)
     bright, dim = (network.probability({"image": each}) for each in (image, image / 2))
