@@ -105,6 +105,7 @@ def compare(contestants, score, reading_s, options):
                     result = rig.measure(command_for, rate_hz, options.seconds, reading_s, seed, meanwhile)
                     for column, value in score(result, Path(folder)).items():
                         rows[f"{rate_hz} Hz: {name}"][column].append(value)
+                print(rate_hz, name, [f"{v[-1]:.4g}" for v in rows[f"{rate_hz} Hz: {name}"].values()], file=sys.stderr)
     figures.report(f"latency-{options.table}", rows)
 
 
@@ -112,10 +113,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("table", choices=["samples", "labels", "placement"])
     parser.add_argument("--rates", type=int, nargs="+", default=[60, 600, 1200])
-    parser.add_argument("--seconds", type=int, default=6)
+    parser.add_argument("--seconds", type=int, help="of each round (5 for samples, else 10)")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", help="a pattern for the contestants' names")
     options = parser.parse_args()
+    options.seconds = options.seconds or (5 if options.table == "samples" else 10)
     contestants = {"Engine": ours, "ezmsg": peer("ezmsg")}
     contestants |= {f"Timeflux, rate {rate}": peer("timeflux", rate) for rate in ("20", "100")}
     if options.table == "samples":
@@ -123,9 +125,10 @@ def main():
     elif options.table == "placement":
         contestants = {"Engine": ours, "Engine, stalled browser": ours}
         contestants["Engine, `ivt`"] = functools.partial(ours, fixations={"use": "ivt"})
+        contestants["Engine, analysis in `capture`"] = functools.partial(ours, validation={"process": "capture"})
     peers.isolate()
     contestants = {name: each for name, each in contestants.items() if re.search(options.only, name)}
-    compare(contestants, *((samples, 5.0) if options.table == "samples" else (labels, 0.3)), options)
+    compare(contestants, *((samples, 5.0) if options.table == "samples" else (labels, 0.2)), options)
 
 
 if __name__ == "__main__":

@@ -112,7 +112,7 @@ def measure(command_for, rate_hz, seconds, reading_s, seed=0, meanwhile=contextl
     began_s = time.perf_counter()
     with launched(command) as (process, said), zmq.Context() as context, context.socket(zmq.SUB) as subscriber:
         ready_s = time.perf_counter() - began_s
-        subscriber.rcvtimeo = 400
+        subscriber.rcvtimeo = 500
         subscriber.subscribe("")
         subscriber.connect(address)
         with meanwhile(said):

@@ -24,6 +24,8 @@ def unit_for(journal_path, name, kinds):
         self.node = hosted.start(journal_path, name)
 
     async def process(self, message):
+        if isinstance(message, Gaze) and not message.t_s.flags.writeable:  # in shared memory, which is reused
+            message = Gaze(message.t_s.copy(), message.eyes_px.copy())
         for result in self.node.process(message):
             if (kind := type(result).__name__) in outputs:
                 yield getattr(self, kind), result
