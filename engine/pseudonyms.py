@@ -39,6 +39,7 @@ class Pseudonyms:
         # Workstations with keys of their own give one image two ids, and may have two images at one path.
         self.distinct = {(e.path, e.content): image_id for image_id, e in sorted(self.images.items(), reverse=True)}
         self._at_path = Counter(path for path, _ in self.distinct)
+        self._one_folder = len(layout.private_files(study, "images")) < 2
 
     def usual_id(self, image_id: str) -> str:
         """The one of an image's ids that stands for all."""
@@ -46,8 +47,9 @@ class Pseudonyms:
         return self.distinct[entry.path, entry.content] if entry else image_id
 
     def lies_in(self, entry: Entry, root: Path) -> bool:
-        """False if what `root` has at its path may be another workstation's image."""
-        return self._at_path[entry.path] < 2 or fingerprint(root / entry.path) == entry.content
+        """False if what `root` has at its path may be another batch's or workstation's image."""
+        sure = self._one_folder and self._at_path[entry.path] < 2
+        return sure or fingerprint(root / entry.path) == entry.content
 
     def add(self, root: Path, patients: dict[str, str | None]) -> dict[str, str]:
         """Store new images, given as paths from `root` with their PatientIDs. Returns their ids by path."""

@@ -121,6 +121,16 @@ def test_half_a_copy_of_a_file_is_named(tmp_path):
         read_table(tmp_path)
 
 
+def test_a_second_batch_with_the_same_file_names_holds_other_images(tmp_path):
+    folder, ids = tmp_path / "study", []
+    for name, level in ("first", 10), ("second", 20), ("moved", 20):
+        images = study.images_folder(folder, pictures(tmp_path / name, IM0001=level))
+        assert [ImageFolder(images, folder).open(each).pixels()[0, 0] for each in ids[:1]] in ([], [10])
+        ids += enrol(folder, images, images, print)
+    assert ids[0] != ids[1] == ids[2]
+    assert [ImageFolder(images, folder).open(each).pixels()[0, 0] for each in ids] == [10, 20, 20]
+
+
 def test_pseudonyms_from_two_keys_lead_to_the_right_images_and_one_image_counts_once(tmp_path):
     ids, merged = {}, tmp_path / "merged"
     for name, level in ("a", 10), ("b", 20):
