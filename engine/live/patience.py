@@ -8,6 +8,7 @@ from engine.messages import Health
 
 HUNG_CHECKS = 60  # half a second each. Counted, not timed, so that a pause of the whole machine is no hang
 FAR_BEHIND_S, MEMORY_SHARE = 10.0, 1 / 3
+BEHIND_CHECKS = 3  # in a row, since after a pause every process seems far behind once
 
 
 class Patience:
@@ -16,6 +17,7 @@ class Patience:
     def __init__(self, recording: set[str]) -> None:
         self._recording = recording
         self._checks: Counter[tuple[str, float]] = Counter()  # by process, and when it took its message
+        self._behind_checks = 0
 
     def lost(
         self, health: list[Health], beats: dict[str, tuple[float, Beat]], stopping: bool
@@ -27,14 +29,16 @@ class Patience:
             if self._checks[key] == HUNG_CHECKS:
                 yield one.process, f"hangs at node '{one.busy}'" if one.busy else "hangs"
         last = max(others, key=lambda one: one.lag_s, default=None)
-        if last and last.lag_s > FAR_BEHIND_S and _memory_share() > MEMORY_SHARE:
+        self._behind_checks = self._behind_checks + 1 if last and last.lag_s > FAR_BEHIND_S else 0
+        if last and self._behind_checks >= BEHIND_CHECKS and _memory_share() > MEMORY_SHARE:
+            self._behind_checks = 0
             yield last.process, f"is {last.lag_s:.0f} s behind, and the run's memory is running out"
 
 
 def _memory_share() -> float:
     import psutil
 
-    try:
-        return sum(child.memory_percent() for child in psutil.Process().children()) / 100
+    try:  # on Windows, a virtual environment's python.exe starts the real one as its child
+        return sum(child.memory_percent() for child in psutil.Process().children(recursive=True)) / 100
     except psutil.Error:  # one has just ended
         return 0.0

@@ -9,7 +9,7 @@ import pytest
 
 from engine import graph_file
 from engine.flow import Link, path_of
-from engine.live import timing, watch
+from engine.live import patience, timing, watch
 from engine.live.protocol import Beat
 from engine.messages import FIXATION, Event, Reading, Row, Stream, Tick
 from engine.node import Node
@@ -40,6 +40,22 @@ def test_each_alarm_comes_and_goes(watching):
     watcher.hear(Stream("gaze", 60, 1, 0))
     watcher.beat(Beat(None, 0, "store"))
     assert not alarms()
+
+
+def test_only_a_process_that_stays_behind_is_given_up_for_memory(watching, monkeypatch):
+    watcher, clock, _ = watching
+    monkeypatch.setattr(patience, "MEMORY_SHARE", -1)
+    judge = patience.Patience({"capture"})
+
+    def check(*heard):
+        for process in heard:
+            watcher.beat(Beat(None, 0, process))
+        return [name for name, _ in judge.lost(watcher.status(False).health, watcher.beats, False)]
+
+    clock.now_s = 60  # the launcher stood still, as it does while text is selected in a Windows console
+    assert check() == check(*watcher.beats) == []
+    clock.now_s = 120
+    assert [name for _ in range(3) for name in check(*watcher.beats.keys() - {"store", "capture"})] == ["store"]
 
 
 def test_drift_from_a_target_holds_until_it_is_corrected_or_measured_again(watching):
