@@ -9,6 +9,7 @@ import functools
 import hashlib
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -114,7 +115,11 @@ class Importer:
                 if path.stat().st_size > count * LARGE_BYTES // 100:  # large records are worth reading ahead
                     inputs = filter(None, mapped(lambda _: next(written, None), range(count + 1)))
                 messages = self._reporting(inputs, count)
-                replay(header, messages, self.study, layout.images_folder(self.study), self.notify)
+                try:
+                    replay(header, messages, self.study, layout.images_folder(self.study), self.notify)
+                except UserError:
+                    deque(inputs, 0)  # which closes the journal: Windows deletes no open file
+                    raise
         except UserError:
             session.discard(self.study, header.session_id)
             raise

@@ -5,6 +5,7 @@ The node that ended a session may well hang or crash again, and must not take wi
 
 import contextlib
 import faulthandler
+import os
 import subprocess
 import sys
 import time
@@ -19,7 +20,7 @@ from engine.replay import replay, warn
 
 HANG_S = 60.0  # over one message; the first run after installing compiles for a third of this
 ABANDONED_S = 60.0  # a session that began less long ago may just not have its lock yet
-_TAKEN = 3  # the exit code if another command is at it
+_TAKEN = 3  # the exit code if another command is at it, or was
 
 
 def recover(study: Path, notify: Tell = warn, failed: set[str] | None = None) -> None:
@@ -40,9 +41,9 @@ def recover(study: Path, notify: Tell = warn, failed: set[str] | None = None) ->
 def _restore(study: Path, folder: Path, notify: Tell) -> bool:
     began, hung = layout.journal_path(study, folder.name).exists(), folder / "hung.txt"
     try:
-        if not began and time.time() < folder.stat().st_mtime + ABANDONED_S:
+        if time.time() < folder.stat().st_mtime + ABANDONED_S and not began:
             return False
-    except FileNotFoundError:
+    except FileNotFoundError:  # it has ended since, and a claim would open it again
         return False
     with session.claim(study, folder.name) as ours:
         began = layout.journal_path(study, folder.name).exists()
@@ -52,7 +53,8 @@ def _restore(study: Path, folder: Path, notify: Tell) -> bool:
         return False
     if not _has_text(hung):
         command = [sys.executable, "-P", "-m", __name__, str(study.resolve()), folder.name, str(HANG_S)]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        utf8 = os.environ | {"PYTHONIOENCODING": "utf-8:replace"}  # a pipe on Windows cannot spell every image id
+        done = subprocess.run(command, input="", capture_output=True, encoding="utf-8", errors="replace", env=utf8)
         for line in done.stdout.splitlines():
             notify(line)
         if done.returncode == _TAKEN or not folder.exists():
@@ -68,11 +70,12 @@ def _has_text(path: Path) -> bool:
 
 def _replay(study: Path, session_id: str, hang_s: float) -> None:
     """The store skips the rows that it already has."""
+    folder = study / "open" / session_id
     with contextlib.ExitStack() as held:
-        if not held.enter_context(session.claim(study, session_id)):
+        if not folder.exists() or not held.enter_context(session.claim(study, session_id)):
             sys.exit(_TAKEN)
         header, messages = journal.read(layout.journal_path(study, session_id))
-        hung, armed_s = held.enter_context((study / "open" / session_id / "hung.txt").open("w")), 0.0
+        hung, armed_s = held.enter_context((folder / "hung.txt").open("w")), 0.0
 
         class Watched(Flow):
             def call(self, *arguments: Any, **keys: Any) -> None:

@@ -5,6 +5,7 @@ They import the rest of the project inside the command, so that `engine --help` 
 
 import gc
 import importlib
+import io
 import pkgutil
 import sys
 
@@ -26,6 +27,8 @@ app.add_typer(fit, name="fit")
 
 def main() -> None:
     gc.set_threshold(50_000)  # imports make many objects and no garbage
+    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it cannot spell every image id
+        sys.stdout.reconfigure(errors="backslashreplace")
     for module in pkgutil.iter_modules(__path__, f"{__name__}."):
         importlib.import_module(module.name)
     try:

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import threading
 
+import psutil
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
@@ -11,6 +12,7 @@ import nodes.store
 from engine import UserError, graph_file, journal, read_table, session, study, subscribe
 from engine.corrections import with_kind
 from engine.importing import Importer
+from engine.recovery import recover
 from nodes.labels.baseline import baselines, clean
 from nodes.labels.earlier import earlier_baselines
 from tests.helpers import SCREEN, SCREEN_OPTIONS, engine, stare, write_graph
@@ -76,6 +78,32 @@ def test_an_open_session_is_completed_exactly_once_despite_a_torn_tail(imported,
     assert read_table(folder).equals(whole)
     assert len(read_table(folder, "fixations")) == 6
     assert not list(folder.glob("open/*"))
+
+
+def test_a_session_that_ends_while_another_is_recovered_is_left_alone(tmp_path):
+    crashed, running, said = Live(tmp_path, "a"), Live(tmp_path, "b"), []
+    crashed.held.close()
+    recover(tmp_path, lambda text: said.append(text) or "Session a" not in text or running.end())
+    assert [text.split()[1] for text in said] == ["a"]
+
+
+def test_recovery_survives_a_warning_that_its_pipe_cannot_spell(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")  # as on Windows
+    live = Live(tmp_path / "study", "s", tmp_path)
+    live.read("płuco", stored=False)
+    live.held.close()
+    assert read_table(tmp_path / "study")["image_id"].to_pylist() == ["płuco"]
+
+
+def test_a_failed_import_closes_its_journal_before_deleting_it(tmp_path, monkeypatch):
+    """Windows deletes no file that is open."""
+    held = []
+    monkeypatch.setattr("nodes.dwell.Dwell.process", lambda *_: 1 / 0)
+    monkeypatch.setattr(session, "discard", lambda *_: held.extend(psutil.Process().open_files()))
+    (table := tmp_path / "table.csv").write_text("image_id,x,y,duration_s\na,0.1,0.2,1\nb,0.1,0.2,1\n")
+    with pytest.raises(UserError, match="ZeroDivisionError"):
+        add(tmp_path / "study", table)
+    assert not [file for file in held if file.path.startswith(str(tmp_path))]
 
 
 def test_damage_inside_a_journal_is_not_taken_for_its_end(imported):
