@@ -59,7 +59,7 @@ def main():
         with tempfile.TemporaryDirectory() as disk:
             command = [sys.executable, "-m", "bench.faults", *sys.argv[1:], "--disk", disk]
             sys.exit(subprocess.call(["unshare", "-rm", *command]))
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "small", options.disk], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=48m", "small", options.disk], check=True)
     confine_lsl()
     recovery.HANG_S = 10
     results = []

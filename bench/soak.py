@@ -40,11 +40,11 @@ def script(pool, seconds):
             ended = count > seconds * RATE_HZ and "image_off" in message.text
 
 
-def soak(folder, seconds, speed, reading_s=20.0, **changes):
+def soak(folder, seconds, speed, reading_s=20.0, **source):
     """Fails if anything is lost. Gives (hours of gaze, value) pairs by name, and the totals."""
     pool = list(simulate(SCREEN, n_readings=8, rate_hz=RATE_HZ, seed=0, reading_s=reading_s, images=folder / "images"))
     tracker, series = Tracker(RATE_HZ), {"latency": []}
-    graph = write_graph(folder, source=tracker.source | {"own_clock": True}, **changes)
+    graph = write_graph(folder, source=tracker.source | {"own_clock": True} | source)
     with (
         Running(graph, "--images", folder / "images") as run,
         zmq.Context() as context,

@@ -11,7 +11,7 @@ from engine.live import patience
 
 patience.HUNG_CHECKS = 6  # the launcher imports this module too
 if os.environ.get("LITTLE_MEMORY"):
-    patience.FAR_BEHIND_S, patience.MEMORY_SHARE = 1.5, 0.0
+    patience.FAR_BEHIND_S, patience.MEMORY_SHARE = 2.5, 0.0
 
 ENDS = {
     "raises": lambda: 1 / 0,

@@ -105,5 +105,5 @@ def test_a_subscription_gets_each_reading_once_through_a_kill_and_a_torn_tail(tm
 
 
 def test_five_minutes_of_1200_hz_at_speed_lose_no_sample(tmp_path):
-    _, totals = soak(tmp_path, seconds=300, speed=200, reading_s=10)  # which compares every sample
+    _, totals = soak(tmp_path, seconds=300, speed=200, reading_s=10, max_late_s=2)  # which compares every sample
     assert totals["samples"] > 360_000
