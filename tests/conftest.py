@@ -2,13 +2,14 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from nodes.sources.network import confine_lsl
 
 confine_lsl()  # LSL multicasts by default
 
-settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
+UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
+settings.register_profile("quick", derandomize=True, max_examples=25, database=None, **UNTIMED)
 settings.load_profile("quick")
 
 

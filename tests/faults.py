@@ -168,9 +168,12 @@ class Live:
                 study.create(again := Path(name))
                 shutil.copy(path, again / "journals")
                 replay(*journal.read(path), again, self.folder / "images", lambda _: None)
-                for table in "readings", "fixations", "masks":
-                    ours = read_table(found, table).filter(pc.starts_with(pc.field("reading_id"), path.stem))
-                    assert ours.equals(read_table(again, table)), f"{table} differ from a replay"
+                masks = read_table(found, "masks").to_pylist()
+                unwritten = ["", *(row["reading_id"] for row in masks if row["problem"] == "not_written")]  # full disk
+                for table, skipped in ("readings", [""]), ("fixations", [""]), ("masks", unwritten):
+                    compared = pc.starts_with(ids := pc.field("reading_id"), path.stem) & ~ids.isin(skipped)
+                    ours, replayed = (read_table(folder, table).filter(compared) for folder in (found, again))
+                    assert ours.equals(replayed), f"{table} differ from a replay"
         for mask in filter(None, (row["mask_path"] for row in read_table(found, "masks").to_pylist())):
             assert cv2.imread(str(found / mask)).shape[:2] == (100, 100)
         return rows

@@ -43,13 +43,13 @@ def in_namespaces(kinds, *command, **options):
     return subprocess.check_output(["unshare", "-r", kinds, *command], env=environment, text=True, **options)
 
 
-def until(condition, timeout_s=100):
+def until(condition, what=lambda: "it never came true", every_s=0.02):
     """The first true result of `condition`. It counts its tries, so that a pause of the machine is no timeout."""
-    for _ in range(timeout_s * 50):
+    for _ in range(round(100 / every_s)):
         if found := condition():
             return found
-        time.sleep(0.02)
-    raise AssertionError("it never came true")
+        time.sleep(every_s)
+    raise AssertionError(what())
 
 
 def started(node, name, study=Path(), images=None, screen=SCREEN, notify=print, origin="tracker"):

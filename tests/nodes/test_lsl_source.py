@@ -9,7 +9,7 @@ import pytest
 from engine import Event, UserError
 from engine.messages import Fault, Stream, Tick
 from nodes.sources.lsl import Lsl
-from tests.helpers import Tracker, started
+from tests.helpers import Tracker, started, until
 from tests.nodes.sources.streaming import gaze_in, streaming
 
 
@@ -23,15 +23,6 @@ def of(kind, messages):
 
 def stamps(messages):
     return [t_s for gaze in gaze_in(messages) for t_s in gaze.t_s]
-
-
-def until(condition, action=lambda: None):
-    for _ in range(3000):
-        if condition():
-            return
-        action()
-        time.sleep(0.02)
-    pytest.fail("it never happened")
 
 
 def test_a_false_rate_and_huge_chunks_neither_delay_nor_lose_samples():
@@ -59,7 +50,7 @@ def test_a_stall_is_shown_ticks_go_on_and_a_restarted_tracker_is_found(same_id):
         until(lambda: of(Stream, messages))
         assert of(Stream, messages)[-1].rate_hz == 0
         tracker.plug_in(None if same_id else "new" + tracker.id)
-        until(lambda: len(stamps(messages)) > 1, lambda: tracker.look([pylsl.local_clock()], [1], [2]))
+        until(lambda: len(stamps(messages)) > 1 or tracker.look([pylsl.local_clock()], [1], [2]))
     assert not of(Fault, messages)
 
 
@@ -97,7 +88,8 @@ def test_streams_resolve_whichever_started_first():
     assert of(Event, messages)[0].text == "é"
 
 
-def test_two_matching_streams_are_listed():
+def test_two_matching_streams_are_listed(monkeypatch):
+    monkeypatch.setattr(Lsl, "search_s", 2.0)  # a busy machine may delay one of the answers
     tracker = Tracker()
     first = tracker.gaze
     tracker.plug_in("second" + tracker.id)

@@ -20,7 +20,8 @@ from engine.errors import UserError
 from engine.layouts import channels_of, recognise
 from nodes.sources import tobii_client
 from nodes.sources.tobii_client import Bridge, confirm_consent, default_python
-from tests.nodes.sources.fake_tobii.control import tobii, until  # noqa: F401
+from tests.helpers import until
+from tests.nodes.sources.fake_tobii.control import tobii  # noqa: F401
 from tests.nodes.sources.makers import SCREEN
 
 PROGRAM = Path(tobii_client.__file__).with_name("tobii_bridge.py")

@@ -20,8 +20,8 @@ from engine.study import read_table
 from nodes.sources.lsl import Lsl
 from nodes.sources.network import private_outlet
 from nodes.sources.tobii import Tobii
-from tests.helpers import Running, Tracker, engine, image_on, started, write_graph
-from tests.nodes.sources.fake_tobii.control import tobii, until  # noqa: F401
+from tests.helpers import Running, Tracker, engine, image_on, started, until, write_graph
+from tests.nodes.sources.fake_tobii.control import tobii  # noqa: F401
 from tests.nodes.sources.makers import STREAMS
 from tests.nodes.sources.streaming import gaze_in, streaming
 

@@ -1,13 +1,13 @@
 """A reading station for tests: a virtual display, real keys and mouse, and a tracker that looks where it is told."""
 
 import contextlib
+import functools
 import json
 import os
 import shutil
 import subprocess
 import tempfile
 import threading
-import time
 from importlib.util import find_spec
 
 import numpy as np
@@ -17,6 +17,7 @@ import yaml
 
 from engine import journal, study
 from engine.messages import Event
+from tests import helpers
 from tests.helpers import ENGINE, Tracker, engine, save_graph, write_graph
 
 LATE_S = 1  # by which a busy machine may delay a stream
@@ -24,14 +25,7 @@ needs_display = pytest.mark.skipif(
     not (find_spec("PySide6") and all(map(shutil.which, ("Xvfb", "xdotool", "xrandr")))),
     reason="needs the viewer extra, Xvfb, xdotool and xrandr",
 )
-
-
-def until(condition, what=lambda: ""):
-    deadline_s = time.monotonic() + 120
-    while not (result := condition()):
-        assert time.monotonic() < deadline_s, what()
-        time.sleep(0.08)
-    return result
+until = functools.partial(helpers.until, every_s=0.08)  # most tries start a program
 
 
 def small_graph(folder, template="lsl", also=(), **changes):

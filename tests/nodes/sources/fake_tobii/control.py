@@ -1,19 +1,10 @@
 """The `tobii` fixture, which puts the simulated SDK in the way of every bridge that a test starts."""
 
 import json
-import time
 from pathlib import Path
 
 import pylsl
 import pytest
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result
 
 
 class Control:
