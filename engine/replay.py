@@ -5,12 +5,10 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import numpy as np
-
 from engine import journal, session
 from engine.errors import UserError
 from engine.flow import Flow, Tell, describe_crash, links_between, run_of
-from engine.messages import Gaze, Message, Tick
+from engine.messages import Gaze, Message, Tick, joined
 from engine.node import Node
 
 CHUNK_ROWS = 8192
@@ -84,6 +82,4 @@ def in_large_chunks(messages: Iterable[Message]) -> Iterator[Message]:
 
 
 def _joined(gaze: list[Gaze]) -> list[Gaze]:
-    if len(gaze) < 2:
-        return gaze
-    return [Gaze(np.concatenate([each.t_s for each in gaze]), np.concatenate([each.eyes_px for each in gaze]))]
+    return list(joined(gaze)) if len(gaze) > 1 else gaze  # one needs no copy
