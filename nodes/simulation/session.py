@@ -39,7 +39,7 @@ def simulate(
     eye = Eye(screen, rate_hz, Flaws(), np.random.default_rng([seed, 0]))
     for number in range(1, n_readings + 1):
         rng = np.random.default_rng([seed, number])
-        image_id, abnormal = f"simulated-{seed}-{number:04d}", rng.random() < ABNORMAL_SHARE
+        image_id, abnormal = f"simulated-{preset}-{seed}-{number:04d}", rng.random() < ABNORMAL_SHARE
         image = phantom(preset, rng, abnormal=abnormal)
         if images is not None:
             images.mkdir(parents=True, exist_ok=True)

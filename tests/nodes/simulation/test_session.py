@@ -26,7 +26,7 @@ def test_a_session_is_in_time_order_and_its_images_exist_when_shown(tmp_path, ra
         if isinstance(message, Event) and (event := json.loads(message.text))["event"] == "image_on":
             ids.append(event["image_id"])
             assert sorted(path.stem for path in tmp_path.iterdir()) == ids
-    assert ids == ["simulated-7-0001", "simulated-7-0002"]
+    assert ids == ["simulated-cxr-7-0001", "simulated-cxr-7-0002"]
     assert times[0] == 0
     assert np.diff(times).min() >= 0
     assert np.diff(times).max() == pytest.approx(1 / rate_hz)
