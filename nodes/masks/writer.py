@@ -22,7 +22,6 @@ from nodes.masks.hull import hull_mask
 from nodes.masks.model import MaskModel
 from nodes.masks.natural import natural_mask
 from nodes.masks.patch import rescaled
-from nodes.masks.tracing import trace_mask
 
 STRETCHED = (
     "Images of another shape than the screen are taken to have been stretched over it. If they were not, their "
@@ -44,6 +43,8 @@ class Writer:
         cv2.setNumThreads(0)  # its pool would take cores from the gaze
         for module in "dicom", "picture":
             importlib.import_module(f"engine.images.{module}")
+        if method == "tracing":
+            importlib.import_module("nodes.masks.tracing")
         fixations = np.zeros(1, FIXATION)
         fixations["on_image"] = True
         natural_mask(fixations, (64, 64), np.zeros((64, 64), np.uint8), model)
@@ -110,6 +111,8 @@ class Writer:
         if self._method == "hull":
             return "hull", hull_mask(reading, size_px)
         if self._method == "tracing" or reading.fixations["tracing"].any() or reading.trail["trace"].any():
+            from nodes.masks.tracing import trace_mask  # its SciPy takes 0.2 s, and many studies trace nothing
+
             return "tracing", trace_mask(reading, size_px, image)
         fitted = self._model is not None and image is not None
         return "fitted" if fitted else "natural", natural_mask(reading.fixations, size_px, image, self._model)
