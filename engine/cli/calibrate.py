@@ -18,7 +18,7 @@ def calibrate(
     out: Annotated[Path | None, typer.Option(metavar="STUDY", help="Instead of the graph file's study.")] = None,
     monitor: Monitor = None,
 ) -> None:
-    """Calibrate a Tobii tracker, and measure any tracker's accuracy and precision.
+    """Calibrate a Tobii, and measure any tracker's accuracy.
 
     The result is stored with the session that is running, or else with one of its own.
     """

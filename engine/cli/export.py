@@ -40,7 +40,7 @@ def export(
         typer.Option("--keep-identity", help="Give DICOM SEG the source's patient, study and UIDs, for a PACS."),
     ] = False,
 ) -> None:
-    """Write a study as CSV or BIDS, or its masks as PNG, NIfTI or DICOM SEG."""
+    """Write a study as CSV or BIDS, or its masks. Those may be PNG, NIfTI or DICOM SEG."""
     import shutil
     import tempfile
 

@@ -16,7 +16,7 @@ def predict(
     images: Annotated[list[Path], typer.Argument(help="DICOM, PNG or JPEG files, or DICOM series folders.")],
     out: Annotated[Path, typer.Option(help="Folder for a segmenter's masks.")] = Path("predicted_masks"),
 ) -> None:
-    """Run a trained model on images, and print one line of JSON for each image or slice."""
+    """Run a trained model on images. It prints one line of JSON for each image or slice."""
     import cv2
 
     from engine.images import open_image

@@ -25,7 +25,7 @@ def process(
     label_model: options.Model = None,
     mask_model: options.Model = None,
 ) -> None:
-    """Turn recorded gaze into a study, through the same nodes as a live run."""
+    """Turn recorded gaze into a study. It passes through the same nodes as a live run."""
     from engine import graph_file, study
     from engine.files import expand
     from engine.importing import Importer

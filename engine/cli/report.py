@@ -17,7 +17,7 @@ def report(
         Path | None, typer.Option(metavar="DIR", help="For --pixels, if the study does not know its image folder.")
     ] = None,
 ) -> None:
-    """Write a study's progress, quality, agreement, plots and methods as one HTML file."""
+    """Write a study's report as one HTML file. It has progress, quality, agreement, plots and methods."""
     from engine.report import write_report
 
     count = write_report(study, out, pixels, images)

@@ -26,7 +26,7 @@ def view(
     repeat_flagged: Annotated[bool, typer.Option("--repeat-flagged", help="Show images with poor gaze again.")] = False,
     patience_s: Annotated[float, typer.Option(metavar="S", help="Hide the image after this long without gaze.")] = 0.5,
 ) -> None:
-    """Show a reader their images, full screen, while `engine run` records."""
+    """Show a reader their images while `engine run` records."""
     from engine.graph import convert
     from nodes.viewer.node import Viewer, require_qt
 
