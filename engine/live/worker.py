@@ -19,7 +19,7 @@ from engine.live import protocol
 from engine.live.protocol import LAUNCHER, Beat, Crashed, Data, End, Go, Gone, Plan, Ready, Said
 from engine.live.timing import TimedFlow
 from engine.messages import Message, Reading
-from engine.node import Source
+from engine.node import Node, Source
 
 IDLE_S, BEAT_S = 0.1, 0.5
 HEAD_START_S = 0.001
@@ -40,6 +40,9 @@ class Worker:
 
         names = [name for name, spec in graph.nodes.items() if spec.process == plan.process]
         self._flow = TimedFlow({name: graph.build(name) for name in names}, plan.links, self._crashed, self._send)
+        self._idlers = [name for name in names if graph.node_class(name).idle is not Node.idle]
+        self._wait_s = IDLE_S if self._idlers else BEAT_S  # at 60 Hz, waking costs as much as the work does
+        self._inbox.rcvtimeo = round(1000 * self._wait_s)
         self._open_inputs = {name: set(graph.nodes[name].inputs) for name in names}
         self._broken: set[str] = set()
         self._urgent, self._yielded, self._held = set(plan.urgent), False, list[tuple[str, bytes]]()
@@ -65,11 +68,12 @@ class Worker:
         idle_s = 0.0
         while self._flow.nodes:
             self._handle(self._receive())
-            if time.monotonic() > idle_s:
+            if self._idlers and time.monotonic() > idle_s:
                 idle_s = time.monotonic() + IDLE_S / 2
                 with self._turn:
-                    for name, node in list(self._flow.nodes.items()):
-                        self._flow.call(name, node.idle)
+                    for name in self._idlers:
+                        if name in self._flow.nodes:
+                            self._flow.call(name, self._flow.nodes[name].idle)
                     self._release()
         self._done.set()
         threading.Event().wait()  # the launcher ends this process when all have had what it sent
@@ -192,7 +196,7 @@ class Worker:
 
     def _beat(self) -> None:
         while True:
-            lag_s, self._lag_s = max(self._lag_s, time.monotonic() - self._turn_taken_s - IDLE_S), 0.0
+            lag_s, self._lag_s = max(self._lag_s, time.monotonic() - self._turn_taken_s - self._wait_s), 0.0
             flow = self._flow
             alarms = {name: str(node.alarm_text) for name, node in flow.nodes.copy().items() if node.alarm_text}
             lag_s = lag_s if flow.nodes else 0.0
