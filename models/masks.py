@@ -69,7 +69,8 @@ def fit(examples: Sequence[Example]) -> MaskModel:
             "and belong to these images."
         )
     scale = cues.std(0) + 0.01  # grey images have no colour cues
-    regression = LogisticRegression(C=0.1, solver="newton-cholesky").fit(cues / scale, lesion)
+    strength = np.full(len(lesion), 0.1)  # the same as C=0.1, a parameter that scikit-learn 1.10 deprecates
+    regression = LogisticRegression(solver="newton-cholesky").fit(cues / scale, lesion, sample_weight=strength)
     weights = dict(zip(CUES, (regression.coef_[0] / scale).round(5).tolist(), strict=True))
     return MaskModel("gaze-engine mask model 1", weights, round(float(regression.intercept_[0]), 5))
 
