@@ -36,8 +36,9 @@ def engine(*arguments, check=True, **options):
 
 
 def in_namespaces(kinds, *command, **options):
-    """What the command prints in new namespaces, such as "-n" for the network and "-m" for mounts."""
-    if subprocess.run(f"unshare -r {kinds} ip link", shell=True, capture_output=True).returncode:
+    """What the command prints in new namespaces: "-n" for the network or "-m" for mounts."""
+    needed = {"-n": "ip link add type veth", "-m": "mount -t tmpfs small /tmp"}[kinds]
+    if subprocess.run(f"unshare -r {kinds} {needed}", shell=True, capture_output=True).returncode:
         raise unittest.SkipTest("namespaces are not permitted here")
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     return subprocess.check_output(["unshare", "-r", kinds, *command], env=environment, text=True, **options)

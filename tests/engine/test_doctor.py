@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 import sys
 import threading
 import time
@@ -22,7 +21,7 @@ from engine.screen import Screen
 from nodes.sources.lsl import Lsl
 from nodes.sources.network import private_outlet
 from nodes.sources.tobii import Tobii
-from tests.helpers import SCREEN, write_graph
+from tests.helpers import SCREEN, in_namespaces, write_graph
 from tests.nodes.sources.fake_tobii.control import tobii  # noqa: F401
 from tests.nodes.sources.makers import STREAMS
 
@@ -109,8 +108,6 @@ def test_the_graphs_choice_and_map_are_used(sending):
 
 
 def test_another_programs_open_outlet_is_noted():
-    if subprocess.run("unshare -rn ip link add type veth", shell=True, capture_output=True).returncode:
-        pytest.skip("network namespaces are not permitted here")
     code = """
 import pylsl
 from engine.doctor.streams import _check_exposure
@@ -122,7 +119,7 @@ for make in pylsl.StreamOutlet, private_outlet:
 """
     network = "ip link set lo up && ip link add type veth && ip address add 192.0.2.1/24 dev veth0"
     shell = f'{network} && ip link set veth0 up && exec "$0" -c "$1"'
-    assert subprocess.check_output(["unshare", "-rn", "sh", "-c", shell, sys.executable, code]) == b"1\n0\n"
+    assert in_namespaces("-n", "sh", "-c", shell, sys.executable, code) == "1\n0\n"
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,11 @@
 import json
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from nodes.sources.network import check_hosts, confine_lsl
+from tests.helpers import in_namespaces
 
 TWO_HOSTS = Path(__file__).with_name("two_hosts.py")
 
@@ -39,8 +39,6 @@ def test_hosts_are_a_list_of_names_and_addresses():
 
 
 def test_another_host_reads_a_plain_outlet_but_not_a_private_one():
-    if subprocess.run("unshare -rn ip link add type veth", shell=True, capture_output=True).returncode:
-        pytest.skip("network namespaces are not permitted here")
-    seen = json.loads(subprocess.check_output(["unshare", "-rn", sys.executable, TWO_HOSTS]))
+    seen = json.loads(in_namespaces("-n", sys.executable, TWO_HOSTS))
     assert "connected while it was opening" in seen.pop("raced")
     assert seen == {"found": ["plain"], "plain": True, "private": False, "local": [7]}
