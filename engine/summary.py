@@ -19,8 +19,8 @@ def summarize(study: Path, session_ids: Sequence[str], blind: bool = False) -> s
 
     rows = list(read("readings", "weak_label", "abstain_reason", "flags", "origin"))
     labels = Counter(row.get("weak_label") for row in rows)
-    simulated = " (simulated)" if any(row["origin"] == "simulated" for row in rows) else ""
-    lines = [f"{len(rows):,} reading{'s' * (len(rows) != 1)}{simulated} added to {study}"]
+    unreal = "".join(f" ({origin})" for origin in ("simulated", "mouse") if any(r["origin"] == origin for r in rows))
+    lines = [f"{len(rows):,} reading{'s' * (len(rows) != 1)}{unreal} added to {study}"]
     if rows and blind:
         lines.append("  weak labels: hidden from the reader; `engine report` shows them")
     elif rows:
