@@ -1,5 +1,6 @@
 """CPU time and memory of the file readers alone, on simulated tables: python -m bench.files"""
 
+import argparse
 import tempfile
 import time
 from collections.abc import Callable
@@ -59,6 +60,7 @@ def measure(write: Callable[[Path, int], None], count: int) -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     measure(samples, 400_000)
     measure(samples, 4_000_000)
     measure(decimal_commas, 4_000_000)

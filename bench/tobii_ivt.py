@@ -1,6 +1,6 @@
 """The `ivt` node against Tobii's own I-VT labels in a Pro Lab export: python -m bench.tobii_ivt DATA"""
 
-import sys
+import argparse
 from pathlib import Path
 from typing import Any
 
@@ -65,5 +65,7 @@ def compare(data: Path, detector: dict[str, Any] = TOBII) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    for name, value in compare(Path(sys.argv[1])).items():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    for name, value in compare(parser.parse_args().data).items():
         print(f"{name:40} {value:.4g}")

@@ -1,6 +1,6 @@
 """Accuracy and precision on two real validation recordings: python -m bench.validation DATA"""
 
-import sys
+import argparse
 import tempfile
 import time
 from pathlib import Path
@@ -50,4 +50,6 @@ def main(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    main(parser.parse_args().data)

@@ -1,6 +1,6 @@
 """Fits the adaptive detector's network to the Lund recordings: `python -m models.detector DATA`."""
 
-import sys
+import argparse
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -134,4 +134,7 @@ def fit(sets: list[Examples]) -> Network:
 
 
 if __name__ == "__main__":
-    NETWORK_FILE.write_bytes(msgspec.json.encode(fit(list(examples(read_lund(Path(sys.argv[1])))))) + b"\n")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    network = fit(list(examples(read_lund(parser.parse_args().data))))
+    NETWORK_FILE.write_bytes(msgspec.json.encode(network) + b"\n")
