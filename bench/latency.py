@@ -106,18 +106,18 @@ def compare(contestants, score, reading_s, options):
                     for column, value in score(result, Path(folder)).items():
                         rows[f"{rate_hz} Hz: {name}"][column].append(value)
                 print(rate_hz, name, [f"{v[-1]:.4g}" for v in rows[f"{rate_hz} Hz: {name}"].values()], file=sys.stderr)
-    figures.report(f"latency-{options.table}", rows)
+    figures.report(f"latency-{options.table}", rows, log=options.table != "placement")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("table", choices=["samples", "labels", "placement"])
     parser.add_argument("--rates", type=int, nargs="+", default=[60, 600, 1200])
-    parser.add_argument("--seconds", type=int, help="of each round (5 for samples, else 10)")
+    parser.add_argument("--seconds", type=int, help="of each round (4 for samples, else 8)")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", help="a pattern for the contestants' names")
     options = parser.parse_args()
-    options.seconds = options.seconds or (5 if options.table == "samples" else 10)
+    options.seconds = options.seconds or (4 if options.table == "samples" else 8)
     contestants = {"Engine": ours, "ezmsg": peer("ezmsg")}
     contestants |= {f"Timeflux, rate {rate}": peer("timeflux", rate) for rate in ("20", "100")}
     if options.table == "samples":
@@ -128,7 +128,7 @@ def main():
         contestants["Engine, analysis in `capture`"] = functools.partial(ours, validation={"process": "capture"})
     peers.isolate()
     contestants = {name: each for name, each in contestants.items() if re.search(options.only, name)}
-    compare(contestants, *((samples, 5.0) if options.table == "samples" else (labels, 0.2)), options)
+    compare(contestants, *((samples, 4.0) if options.table == "samples" else (labels, 0.15)), options)
 
 
 if __name__ == "__main__":
