@@ -177,8 +177,10 @@ class Classifiers:
             learned: float | None = float(np.mean(answers.argmax(1) == targets.argmax(1)))
         else:
             learned = metrics.auroc(targets[:, 1] > np.median(targets[:, 1]), answers[:, 1])
-        head = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, max_iter=1000))
-        head.fit(self.trainer.apply(network.pooled, run.train), self.cases.arrays["label"][run.train])
+        head = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+        features, labels = self.trainer.apply(network.pooled, run.train), self.cases.arrays["label"][run.train]
+        # The same as C=0.01, a parameter that scikit-learn 1.10 deprecates.
+        head.fit(features, labels, logisticregression__sample_weight=np.full(len(labels), 0.01))
         scores = head.decision_function(self.trainer.apply(network.pooled, self.test))
         return {"gaze_model": learned, "gaze_tl": metrics.auroc(self.truth, scores)}
 
