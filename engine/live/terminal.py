@@ -71,7 +71,7 @@ class Terminal:
             return "no gaze yet"
         lag_ms = 1000 * (lag_s + max(stream.lag_s, 0))
         gaze = f"rate {stream.rate_hz:.0f} Hz, data loss {1 - stream.valid_share:.0%}"
-        return f"{gaze}, lag {lag_ms:.0f} ms, {self._count} readings"
+        return f"{gaze}, lag {lag_ms:.0f} ms, readings: {self._count}"
 
     def _view(self) -> Group:
         table = Table(box=None, header_style="dim", pad_edge=False)
