@@ -48,9 +48,11 @@ class Lsl(Source):
         self._gaze = streams.Connection("gaze", self.gaze, streams.is_gaze, bool(self.hosts), not self.own_clock)
         self._events = streams.WatchedConnection("events", self.events, streams.is_events, bool(self.hosts))
         self._resolver = pylsl.ContinuousResolver(forget_after=streams.FORGET_S)
-        visible = self._wait_for_streams()
-        self._gaze.choose(visible)
-        self._events.choose(visible)
+        try:
+            self._connect()
+        except UserError:  # a stream that has just closed, as a viewer's does at a restart, is still listed
+            time.sleep(streams.FORGET_S + 1)
+            self._connect()
         self._recognise()
         if self._events.info.channel_format() != pylsl.cf_string:
             raise UserError(f"The stream {streams.describe(self._events.info)} holds numbers. Send JSON strings.")
@@ -74,6 +76,11 @@ class Lsl(Source):
                 drain.set()
         for pull in pulls:
             pull.result()
+
+    def _connect(self) -> None:
+        visible = self._wait_for_streams()
+        self._gaze.choose(visible)
+        self._events.choose(visible)
 
     def _wait_for_streams(self) -> list[pylsl.StreamInfo]:
         began_s, said = time.monotonic(), ""

@@ -1,5 +1,6 @@
 """The LSL source against real outlets that misbehave as trackers do."""
 
+import threading
 import time
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from engine import Event, UserError
 from engine.messages import Fault, Stream, Tick
 from nodes.sources.lsl import Lsl
+from nodes.sources.network import private_outlet
 from tests.helpers import Tracker, started, until
 from tests.nodes.sources.streaming import gaze_in, streaming
 
@@ -96,3 +98,14 @@ def test_two_matching_streams_are_listed(monkeypatch):
     with pytest.raises(UserError, match=f"2 gaze streams match.*second{tracker.id}.*`gaze: "):
         started(Lsl(**tracker.source), "source")
     assert not first.have_consumers()
+
+
+def test_a_stream_that_closes_during_the_search_is_no_rival():
+    """A viewer replaces its stream when it notices that the engine has been restarted."""
+    tracker = Tracker()
+    old = [private_outlet(pylsl.StreamInfo(tracker.source["events"], "Markers", 1, 0, "string", "old" + tracker.id))]
+    closing = threading.Timer(0.2, old.clear)
+    closing.start()
+    with receiving(tracker) as messages:
+        closing.join()
+        until(lambda: tracker.send(Event.of(pylsl.local_clock(), "pause")) or '"pause"' in str(of(Event, messages)))
