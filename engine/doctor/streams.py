@@ -149,5 +149,5 @@ def _check_exposure(info: Any) -> Iterator[Finding]:
                 probe.settimeout(0.5)
                 if probe.connect_ex((address.address, port)) == 0:
                     text = f"It listens on {address.address}, where only a firewall keeps other hosts out."
-                    yield Finding("note", text, "Make sure that inbound TCP ports 16572-16603 are blocked.")
+                    yield Finding("note", text, "Make sure that inbound TCP ports 16572-16699 are blocked.")
                     return

@@ -35,7 +35,7 @@ _FIREWALLS = {  # how to ask, the answer that means LSL's ports are closed, and 
         ["powershell", "-NoProfile", "-NonInteractive", "-Command", _WINDOWS_QUERY],
         "blocked",
         "In PowerShell, as administrator: Set-NetFirewallProfile -All -Enabled True; New-NetFirewallRule "
-        f"-DisplayName '{_RULE}' -Direction Inbound -Action Block -Protocol TCP -LocalPort 16572-16603",
+        f"-DisplayName '{_RULE}' -Direction Inbound -Action Block -Protocol TCP -LocalPort 16572-16699",
     ),
     "darwin": (
         [_MAC_TOOL, "--getglobalstate"],
@@ -130,7 +130,7 @@ def check_firewall(platform: str = sys.platform) -> Iterator[Finding]:
         else:
             yield Finding("ok", "The engine's own streams are closed to other hosts.")
         return
-    query, closed, fix = _FIREWALLS.get(platform, (["false"], "?", "Block inbound TCP ports 16572-16603."))
+    query, closed, fix = _FIREWALLS.get(platform, (["false"], "?", "Block inbound TCP ports 16572-16699."))
     if closed in output_of(query):
         yield Finding("ok", "The firewall keeps other hosts from this machine's LSL streams.")
     else:

@@ -16,8 +16,10 @@ import pylsl
 
 # liblsl falls back to site-wide discovery on any mistake here, a `#` comment included.
 # MulticastMinRTT is how long it waits before it asks the known peers.
+# Each inlet and search takes a port of the range too, and an outlet that finds none free is never discovered.
 _CONFIG = """[ports]
 IPv6 = disable
+PortRange = 128
 [multicast]
 ResolveScope = machine
 ListenAddress = 127.0.0.1

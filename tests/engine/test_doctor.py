@@ -151,7 +151,7 @@ def test_disk(tmp_path, monkeypatch):
         ("win32", "", "New-NetFirewallRule"),
         ("darwin", "Firewall is blocking all non-essential incoming connections. (State = 2)", ""),
         ("darwin", "Firewall is enabled. (State = 1)", "--setblockall on"),
-        ("freebsd14", "", "16572-16603"),
+        ("freebsd14", "", "16572-16699"),
     ],
 )
 def test_firewall_answers(monkeypatch, platform, answer, fix):
