@@ -41,6 +41,9 @@ def report(name, rows, title="", log=False):
                 colour = OURS if "engine" in row.lower() else OTHERS
                 axes.barh(y, middle, xerr=[[middle - low], [high - middle]], color=colour, log=log)
         axes.set(xlabel=column, yticks=range(len(rows)), yticklabels=list(rows), ylim=(len(rows) - 0.4, -0.6))
+        if log:
+            axes.set_xlim(left=10 ** np.floor(np.log10(axes.get_xlim()[0])))
+        axes.xaxis.set_major_formatter(lambda value, _: f"{value / 1000:g}k" if value >= 1000 else f"{value:g}")
         axes.tick_params(which="minor", labelbottom=False)
         axes.spines[["top", "right"]].set_visible(False)
     save(figure, name)
