@@ -2,9 +2,14 @@
 
 import contextlib
 import functools
+import hashlib
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import CodeType, ModuleType
 from typing import Any, TypeVar, cast
+
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -13,13 +18,26 @@ class _Kernel:
     """Imports numba at the first call, which spares 0.3 s in a process that only reads a node's settings."""
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        self._function, self._options = function, options
+        self.function, self._options = function, options
+
+    @functools.cached_property
+    def version(self) -> str:
+        """Changes with all that is compiled into it: its file, the constants that it names and the kernels it calls."""
+        parts = [_file_hash(self.function.__code__.co_filename)]
+        for value in _named(self.function.__code__, self.function.__globals__):
+            if isinstance(value, _Kernel) and value is not self:
+                parts.append(value.version)
+            elif isinstance(value, int | float | str | tuple | np.dtype | np.ndarray):
+                parts.append(repr(value.tolist() if isinstance(value, np.ndarray) else value))
+        return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:12]
 
     @functools.cached_property
     def compiled(self) -> Any:
         import numba
 
-        dispatcher = numba.njit(cache=True, nogil=True, error_model="numpy", **self._options)(self._function)
+        # numba names its cache after the function, and by itself would watch only that function's own file.
+        self.function.__qualname__ = f"{self.function.__name__}_{self.version}"
+        dispatcher = numba.njit(cache=True, nogil=True, error_model="numpy", **self._options)(self.function)
         with contextlib.suppress(AttributeError, ImportError):  # a numba that is built otherwise only starts slower
             _load_without_compiler(dispatcher._cache)
         return dispatcher
@@ -29,6 +47,22 @@ class _Kernel:
         return getattr(self.compiled, name)
 
     __call__ = property(operator.attrgetter("compiled"))  # with no Python frame in between
+
+
+@functools.cache
+def _file_hash(name: str) -> str:
+    return hashlib.sha256(Path(name).read_bytes()).hexdigest()
+
+
+def _named(code: CodeType, scope: dict[str, Any]) -> Iterator[object]:
+    """The global values that the code uses, also as `module.name` and in its comprehensions."""
+    values = [scope[name] for name in code.co_names if name in scope]
+    modules = [vars(value) for value in values if isinstance(value, ModuleType)]
+    yield from values
+    yield from (module[name] for module in modules for name in code.co_names if name in module)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _named(inner, scope)
 
 
 def _load_without_compiler(cache: Any) -> None:
@@ -50,6 +84,5 @@ def kernel(function: F, **options: Any) -> F:
     """Compile with numba and cache on disk. Other threads run meanwhile, and division by zero gives inf or NaN.
 
     Use loops or Python's `sum`: numba's versions of numpy's reductions import SciPy, which takes 0.2 s.
-    A cached kernel holds the code of those that it calls. After editing one, touch the files of its callers.
     """
     return cast(F, _Kernel(function, options))
