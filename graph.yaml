@@ -9,6 +9,8 @@ screen:             # the monitor that the tracker is calibrated to: measure it
   size_mm: [528, 297]
   distance_mm: 650
 
+keep: [pupil, distance]   # recorded beside gaze, if the tracker measures them; [] keeps neither
+
 # Each node has three optional keys; all its other keys are its settings.
 #   use:      a built-in node, or the import path of your own (default: the node's name)
 #   inputs:   the nodes that feed it (default: the node above)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from engine import recovery
+from engine.runtime import recovery
 from nodes.sources.network import confine_lsl
 from tests import faults
 from tests.faulty_nodes import ENDS, RUBBISH

@@ -20,8 +20,9 @@ from subprocess import DEVNULL
 import psutil
 
 from bench import figures
-from engine import journal, read_table, study
+from engine import journal, read_table
 from engine.messages import Gaze
+from engine.study.paths import is_study
 from nodes.sources.network import confine_lsl
 from tests.faults import RATE_HZ, Live, kill
 from tests.helpers import ENGINE, until
@@ -73,7 +74,7 @@ def kill_once(folder, rng):
             stored = read_table(live.study)["reading_id"].to_pylist()
             until(lambda: len(heard.read_text().split()) >= len(stored))
             assert heard.read_text().split() == stored, "engine.subscribe missed or repeated a reading"
-        if study.is_study(live.study):
+        if is_study(live.study):
             live.check()
         kept = live.journalled()
     assert kept == live.sent[: len(kept)], "raw gaze has a hole"

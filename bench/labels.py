@@ -20,12 +20,15 @@ from sklearn.metrics import f1_score
 from sklearn.metrics import roc_auc_score as auroc
 from sklearn.model_selection import StratifiedShuffleSplit
 
-from engine import graph_file, journal, scores
+from engine import journal
 from engine.corrections import with_kind
 from engine.files.labels import read_labels
-from engine.flow import run_of
 from engine.messages import FIXATION, Reading
-from engine.study import journals, read_table
+from engine.runtime import graph_file
+from engine.runtime.access import read_table
+from engine.runtime.flow import run_of
+from engine.study.paths import journal_paths
+from models import metrics
 from models.labels import plots
 from models.labels.fit import AsymmetryFit, GazeWsFit, best_f1_threshold, cross_validate
 from nodes.labels import cues
@@ -60,7 +63,7 @@ def scanpaths(table):
 
 
 def measures(p, y, threshold):
-    return auroc(y, p), scores.calibration_error(p, y), f1_score(y, p >= threshold)
+    return auroc(y, p), metrics.calibration_error(p, y), f1_score(y, p >= threshold)
 
 
 def line(name, values):
@@ -75,9 +78,9 @@ def compare(readings, labels):
     live = readings["p_abnormal"].to_numpy()[index]
     p, y_live, threshold = live[np.isfinite(live)], y[np.isfinite(live)], label_free().threshold
     line("no labels, live", measures(p, y_live, threshold))
-    print("    95% interval {1:.3f} to {2:.3f}".format(*scores.auroc_interval(p, y_live, np.arange(len(p)))))
+    print("    95% interval {1:.3f} to {2:.3f}".format(*metrics.auroc_interval(p, y_live, np.arange(len(p)))))
     for coverage in 1, 0.7, 0.5:
-        low, high, accuracy = scores.abstention(p, y_live, threshold, coverage)
+        low, high, accuracy = metrics.abstention(p, y_live, threshold, coverage)
         kept = np.mean(((p <= low) | (p >= high))[y_live == 1])
         print(
             f"    abstain between {low:.2f} and {high:.2f}: {coverage:.0%} labelled "
@@ -108,7 +111,7 @@ def compare(readings, labels):
 
 def warm_up(study, readings, paths, y):
     """The label node starts afresh on random draws of the readings."""
-    header, rng = journal.header(journals(study)[0]), np.random.default_rng(0)
+    header, rng = journal.header(journal_paths(study)[0]), np.random.default_rng(0)
     rows = readings.select(["flags", "origin", "reader_id", "reader_label", "time_spent_s"]).to_pylist()
     messages = [Reading(row, fixations, None, None) for row, fixations in zip(rows, paths, strict=True)]
 
@@ -169,7 +172,7 @@ def locate(readings, paths, boxes_csv):
     dwell = [np.average(inside(i, paths[i]["x"], paths[i]["y"]), weights=paths[i]["duration_s"]) for i in boxes]
     suspected = [[row[f"suspect_{name}"] for row in found] for name in ("area", "share")]
     for name, shares in ("suspected regions", suspected), ("boxes", (covered.mean((1, 2)), dwell)):
-        print("  from the {}: sparsity {:.3f}, attention gap {:.1f}".format(name, *scores.attention(*shares)))
+        print("  from the {}: sparsity {:.3f}, attention gap {:.1f}".format(name, *metrics.attention(*shares)))
 
 
 def simulate(folder, preset, n=400, readers="abc"):

@@ -18,9 +18,10 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from bench import figures, peers, rig
-from engine import journal, session, study
-from engine.flow import Flow, links_between, run_of
+from engine import journal
 from engine.messages import Gaze, Reading
+from engine.runtime.flow import Flow, links_between, run_of
+from engine.study.paths import journal_paths
 from tests.helpers import ENGINE, write_graph
 
 SHARED = [f"{name}=={version(name)}" for name in ("filelock", "msgspec", "numba", "pylsl", "pyyaml", "pyzmq")]
@@ -59,9 +60,9 @@ def stalled_browser(said):
 
 def last_needed(folder):
     """For each reading of the session, the stamp of the input that let it close, found by feeding them singly."""
-    header, messages = journal.read(study.journals(folder / "study")[0])
+    header, messages = journal.read(journal_paths(folder / "study")[0])
     graph, needed_s, now_s = header.graph, [], None
-    names = session.analysis_nodes(graph)
+    names = graph.analysis_classes()
     nodes = {name: graph.build(name) for name in names[: names.index("dwell") + 1]}
 
     def closed(_link, message):

@@ -6,31 +6,19 @@ python -m bench.masks DATA --picture FILE    good and bad cases on generated ima
 
 import argparse
 import csv
-import hashlib
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 
-from engine.files import open_recording
-from engine.images import ImageFolder
-from engine.messages import FIXATION, TRAIL, Reading
-from models.masks import Example, dice, fit, lesion_of
-from nodes.masks.hull import hull_mask
+from models.experts import lesion_of
+from models.metrics import dice
 from nodes.masks.natural import natural_mask
 from nodes.simulation.phantom import phantom
 from nodes.simulation.reader import search
+from tests.outlined import against_masks, fixations_of, from_gaze, kvasir, load, viewings
 
-DRAWS = 5
 GAZE_ERROR = 0.008  # of the image's side, per fixation and axis: 0.2° on an image of 25°
-
-
-def fixations_of(x, y, duration_s):
-    rows = np.zeros(len(x), FIXATION)
-    rows["fixation_id"], rows["image_px_per_deg"] = np.arange(len(x)), np.nan
-    rows["x"], rows["y"], rows["duration_s"] = x, y, duration_s
-    rows["on_image"] = (np.minimum(x, y) >= 0) & (np.maximum(x, y) <= 1)
-    return rows
 
 
 def simulated_gaze(lesion, tissue, rng, n_search, n_lesion):
@@ -40,30 +28,6 @@ def simulated_gaze(lesion, tissue, rng, n_search, n_lesion):
     ]
     x, y, duration_s = np.concatenate(parts, axis=1)
     return fixations_of(rng.normal(x, GAZE_ERROR), rng.normal(y, GAZE_ERROR), duration_s)
-
-
-def load(folder, image_id):
-    return tuple(ImageFolder(folder / part).open(image_id).pixels() for part in ("images", "masks"))
-
-
-def viewings(folder, time_unit=None):
-    for look in open_recording(folder / "fixations.csv", time_unit=time_unit).messages:
-        yield look.image_id, fixations_of(look.x, look.y, look.duration_s)
-
-
-def from_gaze(fixations, size_px):
-    return {
-        "convex hull": [hull_mask(Reading({}, fixations, np.empty(0, TRAIL), np.empty(0)), size_px)],
-        "gaze alone": [natural_mask(fixations, size_px, None)],
-    }
-
-
-def kvasir(folder):
-    """The constants were set on the images whose hash is even. Models are fitted on those too."""
-    halves = [], []
-    for name, fixations in viewings(folder):
-        halves[hashlib.sha1(Path(name).stem.encode()).digest()[0] % 2].append((name, fixations))
-    return halves
 
 
 def meningioma(folder, n_search, n_lesion):
@@ -79,25 +43,6 @@ def meningioma(folder, n_search, n_lesion):
 
     held_out = [name for name in names[len(names) // 2 :] if name not in tuned_on]
     return [viewing(name) for name in names[:250:2]], [viewing(name) for name in held_out]
-
-
-def against_masks(folder, train, test, sizes):
-    examples = []
-    for name, fixations in train:
-        image, expert = load(folder, name)
-        examples.append(Example.of(name, fixations, image, lesion_of(expert)))
-    rng = np.random.default_rng(0)
-    models = {
-        n: [fit([examples[i] for i in rng.choice(len(examples), n, replace=False)]) for _ in range(DRAWS)]
-        for n in sizes
-    }
-    for name, fixations in test:
-        image, expert = load(folder, name)
-        size_px = image.shape[1::-1]
-        masks = from_gaze(fixations, size_px) | {"default": [natural_mask(fixations, size_px, image)]}
-        for n, drawn in models.items():
-            masks[f"fitted on {n}"] = [natural_mask(fixations, size_px, image, model) for model in drawn]
-        yield lesion_of(expert), masks
 
 
 def against_boxes(folder):

@@ -15,8 +15,8 @@ import numpy as np
 import psutil
 
 from bench.latency import stalled_browser
-from engine.live.drift import WINDOW, Drift
 from engine.messages import FIXATION, Reading
+from engine.runtime.live.drift import WINDOW, Drift
 from tests.helpers import Running, write_graph
 
 MEASURE_S = 9

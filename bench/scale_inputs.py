@@ -5,10 +5,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from engine import graph_file, journal, session
-from engine import study as layout
+from engine import journal
 from engine.messages import Event, Gaze, Tick
-from nodes.simulation.eye import Eye, Flaws
+from engine.runtime import graph_file, session
+from engine.study.paths import create_study, journal_path
+from nodes.simulation.eye import Flaws, SimulatedEye
 from tests import dicoms
 
 READERS, FIXATIONS, SIDE_PX = 10, 30, 512
@@ -45,18 +46,18 @@ def series(folder, slices):
 
 def recording(study, readings, slices=0):
     """A journal as a live run writes it. With `slices`, each reading of image "series" scrolls through them all."""
-    layout.create(study)
+    create_study(study)
     graph = graph_file.default()
     graph.screen = SCREEN
     header = session.prepare(graph, "recorded", "simulated", study, None, False, print)
     rng, length_s = np.random.default_rng(0), slices * 0.4 or READING_S
-    eye = Eye(SCREEN, RATE_HZ, Flaws(), rng)
+    eye = SimulatedEye(SCREEN, RATE_HZ, Flaws(), rng)
     while eye.t_s < length_s:
         eye.saccade(rng.normal((960, 540), 80))
         eye.hold(rng.uniform(0.15, 0.5))
     gaze, step = eye.record(), round(RATE_HZ * TICK_S)
     shown = {"size_px": (SIDE_PX, SIDE_PX), "rect_px": (420, 0, 1080, 1080), "slice": 0 if slices else None}
-    with layout.journal_path(study, header.session_id).open("wb") as file:
+    with journal_path(study, header.session_id).open("wb") as file:
         file.write(journal.opening(header))
         for number in range(readings):
             t_s = number * length_s + gaze.t_s

@@ -14,13 +14,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from engine import graph_file, journal, read_table, session
-from engine import study as layout
-from engine.importing import with_ticks
+from engine import journal, read_table
 from engine.messages import FIXATION, TRAIL, Event, Gaze, Reading
-from engine.replay import replay
+from engine.runtime import graph_file, session
+from engine.runtime.importing import with_ticks
+from engine.runtime.replay import replay
 from engine.screen import Screen
-from models.masks import dice
+from engine.study.paths import create_study, journal_path
+from models.metrics import dice
 from nodes.masks.tracing import trace_mask
 from nodes.simulation.tracer import SCREEN, Tracer, trace
 
@@ -52,10 +53,10 @@ def masks_of(messages, screen, method, images, marked):
     graph.configure("mask", "the benchmark", method=method)
     with tempfile.TemporaryDirectory() as folder:
         study = Path(folder) / "study"
-        layout.create(study)
+        create_study(study)
         images = images or study
         header = session.prepare(graph, "traced", "simulated", study, images, False, print)
-        layout.journal_path(study, header.session_id).write_bytes(journal.opening(header))
+        journal_path(study, header.session_id).write_bytes(journal.opening(header))
         replay(header, with_ticks(kept), study, images, lambda _: None)
         rows = read_table(study, "masks").to_pylist()
         return {row["image_id"]: read(study / row["mask_path"]) > 0 for row in rows if row["mask_path"]}

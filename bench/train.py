@@ -14,15 +14,15 @@ from msgspec.structs import replace
 
 from bench import figures
 from bench import train_studies as studies
+from models import metrics
 from models.labels.study import fit_study
-from models.train import metrics
-from models.train.cases import Sources, load
 from models.train.classifier import Classifiers
+from models.train.dataset import Sources, load
 from models.train.loop import Trainer, devices
 from models.train.methods import METHODS
 from models.train.patients import TRAIN
 from models.train.recipe import make_recipe, parse_settings
-from models.train.report import cell
+from models.train.results import cell
 from models.train.segmenter import Segmenters
 
 NAMES = "kvasir", "meningioma"
@@ -58,13 +58,13 @@ def segmenter(given):
             inputs = data / "kvasir/fixations.csv", data / "kvasir/images"
             sources = Sources(studies.process(work / "study", *inputs), masks=data / "kvasir/masks")
             others["hull"] = studies.process(work / "hull", *inputs, mask={"method": "hull"})
-        cases = load(sources, "segmenter", recipe)
+        dataset = load(sources, "segmenter", recipe)
         for arm, study in others.items():
             other = load(Sources(study), "segmenter", recipe)
-            assert other.keys == cases.keys
-            cases.arrays[arm] = other.arrays["mask"]
-        trainer = Trainer(cases.arrays, recipe, work / "runs", given.device)
-        results = Segmenters(cases, trainer, recipe, given.seeds).train({arm: arm for arm in others}).results
+            assert other.keys == dataset.keys
+            dataset.arrays[arm] = other.arrays["mask"]
+        trainer = Trainer(dataset.arrays, recipe, work / "runs", given.device)
+        results = Segmenters(dataset, trainer, recipe, given.seeds).train({arm: arm for arm in others}).results
         print("Gaze less expert:", results["equivalence"])
         for arm, own in results["methods"].items():
             rows[f"{name}: {arm}"] = {column: each for column, each in own.items() if each["seeds"]}
@@ -83,19 +83,19 @@ def classifiers(given, name, recipe, few_only=False):
         labels = {path.stem: int(area > 0) for path, area in studies.areas(work / "masks").items()}
     if not (model := work / "labels.json").exists():
         plain = studies.process(work / "study", table)
-        cases = load(Sources(plain, folder / "images", None, labels, patients=patients), "classifier", recipe)
-        fit_study(plain, {cases.keys[row][0]: labels[cases.keys[row][0]] for row in _few(cases)}, model)
+        dataset = load(Sources(plain, folder / "images", None, labels, patients=patients), "classifier", recipe)
+        fit_study(plain, {dataset.keys[row][0]: labels[dataset.keys[row][0]] for row in _few(dataset)}, model)
     weak = studies.process(work / "weak", table, None, model)
-    cases = load(Sources(weak, folder / "images", folder / "masks", labels, patients=patients), "classifier", recipe)
-    few = _few(cases)
+    dataset = load(Sources(weak, folder / "images", folder / "masks", labels, patients=patients), "classifier", recipe)
+    few = _few(dataset)
     if few_only:
-        cases.arrays["label"][np.setdiff1d(cases.rows(TRAIN), few)] = np.nan
-    return Classifiers(cases, Trainer(cases.arrays, recipe, work / "runs", given.device), recipe, given.seeds), few
+        dataset.arrays["label"][np.setdiff1d(dataset.rows(TRAIN), few)] = np.nan
+    return Classifiers(dataset, Trainer(dataset.arrays, recipe, work / "runs", given.device), recipe, given.seeds), few
 
 
-def _few(cases):
-    rows = sorted(cases.rows(TRAIN), key=lambda row: hashlib.sha256(cases.keys[row][0].encode()).digest())
-    return np.sort([row for y in (0, 1) for row in [row for row in rows if cases.arrays["label"][row] == y][:FEW]])
+def _few(dataset):
+    rows = sorted(dataset.rows(TRAIN), key=lambda row: hashlib.sha256(dataset.keys[row][0].encode()).digest())
+    return np.sort([row for y in (0, 1) for row in [row for row in rows if dataset.arrays["label"][row] == y][:FEW]])
 
 
 def classifier(given):
@@ -117,7 +117,7 @@ def few_labels(given):
             "image-only": ("image-only", recipe, few),
             "gaze-mtl, the paper's helper": ("gaze-mtl", replace(recipe, helpers={"salient_region": 0.5}), few),
             "gaze-mtl": ("gaze-mtl", recipe, few),
-            "gaze-mtl, gaze on all images": ("gaze-mtl", recipe, own.cases.rows(TRAIN)),
+            "gaze-mtl, gaze on all images": ("gaze-mtl", recipe, own.dataset.rows(TRAIN)),
         }
         for arm, (method, varied, train) in arms.items():
             runs = (own.run(method, seed, recipe=varied) for seed in given.seeds)

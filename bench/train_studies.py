@@ -6,10 +6,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from engine import graph_file, journal, session
-from engine import study as layout
-from engine.importing import Importer, with_ticks
-from engine.replay import replay
+from engine import journal
+from engine.runtime import graph_file, session
+from engine.runtime.importing import Importer, with_ticks
+from engine.runtime.replay import replay
+from engine.study.paths import create_study, is_study, journal_path
+from engine.study.private import images_folder
 from nodes.simulation import tracer
 from nodes.simulation.reader import search
 
@@ -19,12 +21,12 @@ CROP_PX = 160
 
 def process(study, table, images=None, label_model=None, **nodes):
     """A study of a fixation table. `nodes` holds settings by node."""
-    if not layout.is_study(study):
+    if not is_study(study):
         graph = graph_file.default()
         for name, settings in nodes.items():
             graph.configure(name, "the benchmark", **settings)
-        layout.create(study)
-        layout.images_folder(study, images)
+        create_study(study)
+        images_folder(study, images)
         models = {"label": label_model} if label_model else {}
         Importer(study, graph, None, None, models, print, lambda _: None).add(table)
     return study
@@ -71,13 +73,13 @@ def traced(data, folder):
             if i % 5 == 0 and (free := crop(image, mask, False, rng)):
                 yield save(folder, number, "-free", *free), free[1]
 
-    if not layout.is_study(study):
+    if not is_study(study):
         messages = list(tracer.trace(lesions(), marked=True))
-        layout.create(study)
-        graph, images = graph_file.default(), layout.images_folder(study, folder / "images")
+        create_study(study)
+        graph, images = graph_file.default(), images_folder(study, folder / "images")
         graph.screen = tracer.SCREEN
         header = session.prepare(graph, "traced", "simulated", study, images, False, print)
-        layout.journal_path(study, header.session_id).write_bytes(journal.opening(header))
+        journal_path(study, header.session_id).write_bytes(journal.opening(header))
         replay(header, with_ticks(messages), study, images, print)
     return study
 

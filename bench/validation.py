@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from engine import graph_file
 from engine.messages import Gaze
 from engine.node import Run
-from engine.study import read_table
+from engine.runtime import graph_file
+from engine.runtime.access import read_table
 from nodes.validation import Validation
 from tests.helpers import SCREEN_OPTIONS, engine
 

@@ -6,22 +6,24 @@ The public names below load on first use, so that importing this package is inst
 import pkgutil
 from typing import TYPE_CHECKING
 
+from engine.version import VERSION
+
 if TYPE_CHECKING:
-    from engine.analysis import analyze as analyze
     from engine.errors import UserError as UserError
     from engine.messages import Event as Event
     from engine.messages import Reading as Reading
     from engine.node import Node as Node
+    from engine.runtime.access import read_table as read_table
+    from engine.runtime.access import subscribe as subscribe
+    from engine.runtime.analysis import analyze as analyze
     from engine.screen import Screen as Screen
-    from engine.study import read_table as read_table
-    from engine.subscription import subscribe as subscribe
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 _MODULES = {
-    "analyze": "analysis",
-    "subscribe": "subscription",
-    "read_table": "study",
+    "analyze": "runtime.analysis",
+    "subscribe": "runtime.access",
+    "read_table": "runtime.access",
     "Screen": "screen",
     "Event": "messages",
     "Reading": "messages",

@@ -1,36 +1,35 @@
-"""Which of a study's readings count. Rows never change, so a corrected reading stays in its table."""
+"""Which of a study's rows count. Rows never change, so a corrected reading stays in its table."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from engine import study as layout
-from engine.pseudonyms import Pseudonyms
+from engine.runtime.recovery import open_study
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a live run starts sooner without it
     import pyarrow as pa
 
 NOT_REAL = ("simulated", "mouse")
 
 
-def counted_readings(
-    study: Path | str, columns: Sequence[str] | None = None, files: list[Path] | None = None
-) -> "pa.Table":
-    """The `readings` table, or some sessions' `files` of it, without the rows that a later reading supersedes.
+def counted_readings(study: Path | str, columns: Sequence[str] | None = None) -> "pa.Table":
+    """The `readings` table without practice, and without the rows that a later reading supersedes.
 
-    An image to which two workstations gave a pseudonym each has the same one in all rows.
+    Each image has one id in it, whatever it was called when it was read.
     """
-    extra = [name for name in ("reading_id", "supersedes") if columns is not None and name not in columns]
-    wanted = None if columns is None else [*columns, *extra]
-    table = layout.read_table(study, "readings", wanted) if files is None else layout.read_files(files, wanted)
-    if "supersedes" in table.column_names and table["supersedes"].null_count < len(table):
-        import pyarrow.compute as pc
+    return _counted(Path(study), "readings", columns)
 
-        table = table.filter(pc.invert(pc.is_in(table["reading_id"], pc.list_flatten(table["supersedes"]))))
-    if "image_id" in table.column_names and len(layout.private_files(Path(study), "pseudonyms")) > 1:
-        ids = map(Pseudonyms(Path(study)).usual_id, table["image_id"].to_pylist())
-        table = table.set_column(table.column_names.index("image_id"), table.field("image_id"), [list(ids)])
-    return table.select([name for name in table.column_names if name not in extra])
+
+def counted_cases(study: Path | str, columns: Sequence[str] | None = None) -> "pa.Table":
+    """The same for the `cases` table."""
+    return _counted(Path(study), "cases", columns)
+
+
+def _counted(study: Path, table: str, columns: Sequence[str] | None) -> "pa.Table":
+    from engine.study import queries
+
+    open_study(study)
+    return queries.counted(study, table, columns)
 
 
 def kind_of(origin: str) -> str:

@@ -1,5 +1,8 @@
 """Viewer events: their JSON form, and the view of an image that they describe."""
 
+import contextlib
+import json
+import re
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -13,6 +16,7 @@ Slice = Annotated[int, msgspec.Meta(ge=0, le=1_000_000)]
 Offset = Annotated[float, msgspec.Meta(ge=-20_000, le=20_000)]
 Rect = tuple[float, float, Side, Side]  # left, top, width, height in screen pixels
 Affine = tuple[float, float, float, float, float, float]  # image px = a·x + b·y + c, d·x + e·y + f
+Levels = tuple[float, Annotated[float, msgspec.Meta(ge=0)]] | Literal["file"]  # a window's center and width
 
 
 class ViewerEvent(msgspec.Struct, tag_field="event"):
@@ -26,6 +30,12 @@ class ImageOn(ViewerEvent, tag="image_on"):
     reader_id: Id | None = None
     slice: Slice | None = None
     continues: bool | None = None  # takes over the gaze of the reader's last look at it, and supersedes that
+    case_id: Id | None = None
+    pane: Id | None = None
+    condition: Id | None = None
+    practice: bool | None = None
+    viewport_px: Rect | None = None
+    window: Levels | None = None
 
     @property
     def to_image(self) -> Affine:
@@ -40,12 +50,34 @@ class View(ViewerEvent, tag="view"):
     to_image: Affine | None = None
     viewport_px: Rect | None = None
     slice: Slice | None = None
+    pane: Id | None = None
+    window: Levels | None = None
 
 
 class ImageOff(ViewerEvent, tag="image_off"):
     label: Literal[0, 1] | None = None
     positive_slices: list[Slice] | None = None
     interrupted: bool | None = None  # the image was taken away before the reader had finished
+    pane: Id | None = None
+    answers: dict[str, Any] | None = None
+    malformed: list[str] | None = None  # set by `parse`: keys that were not valid, and are among the answers now
+
+
+class Mark(ViewerEvent, tag="mark"):
+    """The reader points at a finding, in pixels of the image."""
+
+    x_px: float
+    y_px: float
+    pane: Id | None = None
+    slice: Slice | None = None
+    name: str | None = None
+    rating: int | float | str | None = None
+
+
+class Note(ViewerEvent, tag="note"):
+    """The sender's own event."""
+
+    content: dict[str, Any]  # all keys but `event`
 
 
 class TraceOn(ViewerEvent, tag="trace_on"):
@@ -94,24 +126,65 @@ class ViewerOff(ViewerOn, tag="viewer_off"):
     """Added by the source when the viewer's stream closes, with the same effect."""
 
 
-_ANY = (ImageOn | View | ImageOff | TraceOn | TraceOff | TraceRejected | Pause | Resume) | (
+MayEndCase = ImageOn | ImageOff | ViewerOn
+_ANY = (ImageOn | View | ImageOff | Mark | TraceOn | TraceOff | TraceRejected | Pause | Resume) | (
     TargetOn | TargetOff | Drift | ViewerOn | ViewerOff
 )
+_TEXT_KEYS = "image_id", "reader_id", "case_id", "pane", "condition", "name"
+_IMAGE_OFF = re.compile(r'"event"\s*:\s*"image_off"')
 
 
 def parse(text: str) -> ViewerEvent:
     """Raises `msgspec.DecodeError`, which names the bad key, if `text` is not a viewer event."""
     try:
         keys = msgspec.json.decode(text, type=dict[str, Any])
-    except RecursionError:
-        raise msgspec.DecodeError("JSON is nested too deeply") from None
+    except (msgspec.DecodeError, RecursionError):
+        if not _IMAGE_OFF.search(text):
+            raise msgspec.DecodeError("JSON is malformed") from None
+        return _salvaged_off(text)
+    if keys.get("event") == "note":
+        return Note({key: value for key, value in keys.items() if key != "event"})
+    try:
+        return _converted(keys)
+    except msgspec.ValidationError:
+        if keys.get("event") != "image_off":
+            raise
+        return _salvaged_off(text)
+
+
+def parse_or_none(text: str) -> ViewerEvent | None:
+    """For all but the readings node, which reports what is malformed."""
+    with contextlib.suppress(msgspec.DecodeError):
+        return parse(text)
+    return None
+
+
+def to_json(event: ViewerEvent) -> str:
+    keys = {key: value for key, value in msgspec.to_builtins(event).items() if value is not None}
+    return msgspec.json.encode({"event": "note", **event.content} if isinstance(event, Note) else keys).decode()
+
+
+def _converted(keys: dict[str, Any]) -> ViewerEvent:
     # A reading is not lost over how a viewer's language writes 17, 1000 or 1.
-    keys |= {key: str(keys[key]) for key in ("image_id", "reader_id") if type(keys.get(key)) is int}
+    keys = keys | {key: str(keys[key]) for key in _TEXT_KEYS if type(keys.get(key)) is int}
     keys |= {"label": int(keys["label"])} if keys.get("label") in (0, 1) else {}
     event: ViewerEvent = msgspec.convert(keys, _ANY, strict=False)
     return event
 
 
-def to_json(event: ViewerEvent) -> str:
-    keys = {key: value for key, value in msgspec.to_builtins(event).items() if value is not None}
-    return msgspec.json.encode(keys).decode()
+def _salvaged_off(text: str) -> ImageOff:
+    """An `image_off` ends its reading whatever is wrong with it, or the next image's gaze would land on this one."""
+    try:  # Python's own parser takes the NaN that Python's own writer makes
+        keys = msgspec.json.decode(msgspec.json.encode(json.loads(text)), type=dict[str, Any])
+    except (ValueError, RecursionError):
+        return ImageOff(malformed=["its JSON"])
+    bad = {}
+    for key in ImageOff.__struct_fields__:
+        try:
+            _converted({"event": "image_off", key: keys.get(key)})
+        except msgspec.ValidationError:
+            bad[key] = keys.pop(key)
+    keys |= {"event": "image_off", "answers": bad | (keys.get("answers") or {}), "malformed": list(bad)}
+    off = _converted(keys)
+    assert isinstance(off, ImageOff)
+    return off

@@ -1,6 +1,7 @@
 """A checked graph: which nodes there are, what feeds each, and the process in which each runs."""
 
 import difflib
+import functools
 import pkgutil
 import re
 import reprlib
@@ -12,36 +13,40 @@ from typing import Any
 import msgspec
 
 from engine.errors import UserError
-from engine.messages import Message
-from engine.node import Node
+from engine.messages import WITH_READINGS, Message, Reading, Scanpath
+from engine.node import Node, Spec
 from engine.screen import Screen
 
+CATALOGUE = "nodes:BUILT_IN"  # short names for import paths. The engine loads all nodes by path, and imports none
 
-class Spec(msgspec.Struct):
-    use: str  # a built-in name or an import path
-    inputs: list[str]
-    process: str
-    settings: dict[str, Any]
+
+@functools.cache
+def built_in() -> dict[str, str]:
+    catalogue: dict[str, str] = pkgutil.resolve_name(CATALOGUE)
+    return catalogue
 
 
 class Graph(msgspec.Struct):
     nodes: dict[str, Spec]  # each after its inputs
     screen: Screen | None = None
     folder: str | None = None  # where relative paths start, and users' own nodes are found
+    keep: list[str] = []  # what is recorded beside gaze; see `messages.CHANNELS`
+
+    def add(self, name: str, spec: Spec) -> None:
+        self.nodes[name] = spec
+        spec.role = self.node_class(name).role
 
     def node_class(self, name: str) -> type[Node]:
-        from nodes import BUILT_IN
-
         use = self.nodes[name].use
-        if use not in BUILT_IN and not re.search(r"[.:]", use):
+        if use not in built_in() and not re.search(r"[.:]", use):
             raise UserError(
-                f"Node '{name}': 'use' is '{use}', which is no built-in node. {suggest(use, BUILT_IN)} "
+                f"Node '{name}': 'use' is '{use}', which is no built-in node. {suggest(use, built_in())} "
                 "For a node of your own, give its import path, such as my_nodes:MyNode."
             )
-        if use not in BUILT_IN and self.folder and self.folder not in sys.path:
+        if use not in built_in() and self.folder and self.folder not in sys.path:
             sys.path.append(self.folder)
         try:
-            found = pkgutil.resolve_name(BUILT_IN.get(use, use))
+            found = pkgutil.resolve_name(built_in().get(use, use))
         except Exception as error:
             raise UserError(
                 f"Node '{name}': 'use' is '{use}', which cannot be imported ({type(error).__name__}: {error}). "
@@ -56,45 +61,54 @@ class Graph(msgspec.Struct):
         node: Node = convert(self.nodes[name].settings, self.node_class(name), f"Node '{name}'")
         return node
 
-    def using(self, use: str) -> list[str]:
-        """The names of the nodes of one built-in kind."""
-        return [name for name, spec in self.nodes.items() if spec.use == use]
+    def with_role(self, role: str) -> list[str]:
+        return [name for name, spec in self.nodes.items() if spec.role == role]
+
+    def analysis_classes(self) -> dict[str, type[Node]]:
+        """The nodes that a replay runs, by name: those behind the journal, but for the live ones."""
+        fed, found = set(self.with_role("journal")), {}
+        for name, spec in self.nodes.items():
+            if fed.intersection(spec.inputs) and not (kind := self.node_class(name)).live_only:
+                fed.add(name)
+                found[name] = kind
+        return found
 
     def is_foreign(self, name: str) -> bool:
         """Whether the node runs a user's code or model, which may hang or take its process with it."""
-        from nodes import BUILT_IN
-
-        return self.nodes[name].use not in BUILT_IN.keys() - {"predict"}
+        return self.nodes[name].use not in built_in() or self.node_class(name).foreign
 
     def recording(self) -> list[str]:
         """The journal and its sources."""
-        return [name for entry in self.using("journal") for name in (entry, *self.nodes[entry].inputs)]
+        return [name for entry in self.with_role("journal") for name in (entry, *self.nodes[entry].inputs)]
 
     def shield_recording(self) -> list[str]:
         """Move foreign nodes out of the processes that record or show images, and give their names."""
-        homes = {self.nodes[name].process for name in self.recording() + self.using("viewer")}
+        homes = {self.nodes[name].process for name in self.recording() + self.with_role("viewer")}
         moved = [name for name, spec in self.nodes.items() if spec.process in homes and self.is_foreign(name)]
         moved = [name for name in moved if name not in self.recording()]
         for name in moved:
             self.nodes[name].process = f"{name}.apart"  # no graph file can give this name
         return moved
 
-    def configure(self, use: str, option: str, **settings: object) -> None:
-        """Apply a command-line option to the nodes of one built-in kind."""
-        if not self.using(use):
-            raise UserError(f"{option} needs a '{use}' node, and the graph has none. Add one to the graph file.")
-        for name in self.using(use):
+    def configure(self, role: str, option: str, **settings: object) -> None:
+        """Apply a command-line option to the nodes with one role."""
+        if not self.with_role(role):
+            raise UserError(f"{option} needs a '{role}' node, and the graph has none. Add one to the graph file.")
+        for name in self.with_role(role):
             self.nodes[name].settings |= settings
 
     def use_models(self, models: dict[str, Path]) -> None:
-        for use, path in models.items():
-            self.configure(use, f"--{use}-model", model=str(path.resolve()))
+        for role, path in models.items():
+            self.configure(role, f"--{role}-model", model=str(path.resolve()))
 
     def links(self, name: str) -> Iterator[tuple[str, type[Message]]]:
         """Each input of a node with each kind of message that the node takes from it."""
-        takes = self.node_class(name).takes
+        node = self.node_class(name)
         for parent in self.nodes[name].inputs:
-            yield from ((parent, kind) for kind in self.node_class(parent).emits if issubclass(kind, takes))
+            kinds = [kind for kind in self.node_class(parent).emits if issubclass(kind, node.takes)]
+            if Reading in kinds or Scanpath in kinds:
+                kinds += [kind for kind in WITH_READINGS if kind in node.takes or {Reading, Scanpath} & {*node.emits}]
+            yield from ((parent, kind) for kind in kinds)
 
 
 def convert(settings: object, kind: Any, where: str) -> Any:

@@ -16,11 +16,11 @@ import msgspec
 from engine import wire
 from engine.errors import UserError
 from engine.graph import Graph
-from engine.messages import Input
+from engine.messages import Gaze, Input
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_RECORD_BYTES = 256 << 20
-_MAGIC = b"gaze journal %d\n" % FORMAT_VERSION
+_MAGIC = {version: b"gaze journal %d\n" % version for version in (1, FORMAT_VERSION)}
 _FRAME = struct.Struct("<II")
 _INPUT = re.compile(b"..(%s)" % "|".join(kind.__name__ for kind in get_args(Input)).encode(), re.DOTALL)  # its tag
 
@@ -45,7 +45,7 @@ def _framed(data: bytes) -> bytes:
 
 
 def opening(header: Header) -> bytes:
-    return _MAGIC + record(header)
+    return _MAGIC[FORMAT_VERSION] + record(header)
 
 
 def read(path: Path) -> tuple[Header, Iterator[Input]]:
@@ -64,10 +64,11 @@ def follow(path: Path, position: int = 0) -> Iterator[tuple[Input, int]]:
     """
     decode = wire.decoder(Input).decode
     with path.open("rb") as file:
-        file.seek(position)
-        if not position:
-            _read_header(file, path)
+        screen = _read_header(file, path).graph.screen
+        file.seek(position or file.tell())
         while (message := _read_record(file, path, decode)) is not None:
+            if isinstance(message, Gaze) and screen:  # so that a replay on the true screen mends a wrong one
+                message.units = msgspec.structs.replace(message.units, screen_px=screen.size_px)
             yield message, file.tell()
 
 
@@ -79,10 +80,15 @@ def records(path: Path) -> Iterator[bytes]:
 
 
 def _read_header(file: BinaryIO, path: Path) -> Header:
-    if file.readline(64) != _MAGIC or (found := _read_record(file, path, wire.decoder(Header).decode)) is None:
+    magic = file.readline(64)
+    if magic not in _MAGIC.values() or (found := _read_record(file, path, wire.decoder(Header).decode)) is None:
         raise UserError(
-            f"{path.name} is not a journal of format {FORMAT_VERSION}. If a newer engine wrote it, upgrade this one."
+            f"{path.name} is not a journal of format 1 to {FORMAT_VERSION}. "
+            "If a newer engine wrote it, upgrade this one."
         )
+    if magic == _MAGIC[1]:  # where a built-in node's name was its role
+        for spec in found.graph.nodes.values():
+            spec.role = spec.use
     return cast(Header, found)
 
 

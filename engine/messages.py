@@ -12,7 +12,8 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from engine.arrays import Codes, Floats, Ints, Records
+from engine.arrays import Bools, Codes, Floats, Ints, Records
+from engine.screen import PIXELS, Units
 
 
 class Message(msgspec.Struct, tag=True, array_like=True):
@@ -22,30 +23,68 @@ class Message(msgspec.Struct, tag=True, array_like=True):
 # Raw input: what sources and file readers emit, and the journal keeps.
 
 
+# What a tracker may measure beside gaze: the pupil's diameter, its size in the tracker's arbitrary units, and the
+# distance from the eye to the screen. Each is kept only if the graph's `keep` lists the first word of its name.
+CHANNELS = ("pupil_mm", "pupil_au", "distance_mm")
+
+
+def kept_channels(keep: Iterable[str]) -> list[str]:
+    return [name for name in CHANNELS if name.partition("_")[0] in keep]
+
+
 class Gaze(Message):
     """Tracker samples as they arrived: possibly repeated, disordered or with holes."""
 
     t_s: Floats  # (n,)
-    eyes_px: Floats  # (n, eyes, 2): screen x and y of one eye, or of the left and then the right eye
+    eyes: Floats  # (n, eyes, 2): x and y of one eye, or of the left and then the right eye, in `units`
+    channels: dict[str, Floats] = {}  # some of CHANNELS, each (n, eyes measured)
+    units: Units = PIXELS
+
+    @property
+    def eyes_px(self) -> Floats:
+        """`eyes` in screen pixels from the top left."""
+        return self.units.to_px(self.eyes)
+
+    @property
+    def form(self) -> object:
+        """Gaze of equal form can be put together."""
+        return self.eyes.shape[1], self.units, [(name, each.shape[1]) for name, each in self.channels.items()]
+
+    def part(self, rows: slice | Bools) -> "Gaze":
+        channels = {name: values[rows] for name, values in self.channels.items()}
+        return Gaze(self.t_s[rows], self.eyes[rows], channels, self.units)
+
+    def keeping(self, names: list[str]) -> "Gaze":
+        return Gaze(self.t_s, self.eyes, {k: v for k, v in self.channels.items() if k in names}, self.units)
 
 
 class Sample(Message):
-    """A live sample that came alone, as plain floats, which are published sooner. The journal makes `Gaze` of it."""
+    """A live sample that came alone, as plain floats, which are published sooner.
+
+    Only the journal and the publisher get it. Every other node sees `Gaze`.
+    """
 
     t_s: float
-    eyes_px: list[float]  # x and y of each eye in turn
+    eyes: list[float]  # x and y of each eye in turn
+    channels: dict[str, list[float]] = {}
+    units: Units = PIXELS
+
+    @property
+    def form(self) -> object:
+        return len(self.eyes), self.units, list(map(len, self.channels.values())), *self.channels
 
 
-def joined(parts: Iterable[Gaze | Sample]) -> Iterator[Gaze]:
+def join_gaze(parts: Iterable[Gaze | Sample]) -> Iterator[Gaze]:
     """The same gaze in fewer messages."""
-    for (single, _), group in itertools.groupby(parts, _form):
-        t_s, eyes_px = zip(*map(msgspec.structs.astuple, group), strict=True)
-        join = np.array if single else np.concatenate
-        yield Gaze(times := join(t_s), join(eyes_px).reshape(len(times), -1, 2))
-
-
-def _form(part: Gaze | Sample) -> tuple[bool, int]:
-    return (True, len(part.eyes_px)) if isinstance(part, Sample) else (False, part.eyes_px.shape[1])
+    for _, same in itertools.groupby(parts, lambda part: (type(part), part.form)):
+        [first, *others] = group = list(same)
+        if isinstance(first, Gaze) and not others:
+            yield first
+            continue
+        join: Any = np.concatenate if isinstance(first, Gaze) else np.array
+        t_s, eyes = join([part.t_s for part in group]), join([part.eyes for part in group])
+        channels = {name: join([part.channels[name] for part in group]) for name in first.channels}
+        yield Gaze(t_s, eyes.reshape(len(t_s), -1, 2), channels, first.units)
 
 
 class Event(Message):
@@ -95,13 +134,39 @@ Input = Gaze | Event | Tick | Fault | Look
 OTHER, FIXATING, NEW_FIXATION = 0, 1, 2
 
 
-class Samples(Message):
+NOT_MEASURED = np.empty(0)
+
+
+class _Measured(Message, kw_only=True):
+    """The CHANNELS, with one value for each sample, or with none."""
+
+    pupil_mm: Floats = NOT_MEASURED
+    pupil_au: Floats = NOT_MEASURED
+    distance_mm: Floats = NOT_MEASURED  # smoothed
+
+
+class Samples(_Measured):
     """Gaze with one position per sample and strictly rising times."""
 
     t_s: Floats
     x_px: Floats
     y_px: Floats
     n_rows: Ints  # raw rows behind each sample: 1, plus the repeated or disordered ones before it
+
+    def columns(self, rows: slice) -> dict[str, Any]:
+        return {name: getattr(self, name)[rows] for name in self.__struct_fields__}
+
+    def part(self, rows: slice) -> Self:
+        return type(self)(**self.columns(rows))
+
+    def followed_by(self, later: "Samples") -> "Samples":
+        def both(name: str) -> Any:
+            parts = [(getattr(each, name), len(each.t_s)) for each in (self, later)]
+            if not any(len(values) for values, _ in parts):
+                return parts[0][0]
+            return np.concatenate([values if len(values) == n else np.full(n, np.nan) for values, n in parts])
+
+        return Samples(**{name: both(name) for name in Samples.__struct_fields__})
 
 
 class Classified(Samples):
@@ -124,8 +189,19 @@ FIXATION = np.dtype(
         ("image_px_per_deg", "f8"),  # NaN for fixation tables
         ("on_image", "?"),
         ("tracing", "?"),  # between trace_on and trace_off
+        *((name, "f8") for name in CHANNELS),  # means; NaN where not measured
     ]
 )
+
+# The step from one fixation to the next, unless gaze was lost in between.
+SACCADE = np.dtype(
+    [
+        ("fixation_id", "i8"),  # of the fixation that it leads to
+        *((name, "f8") for name in ("start_s", "end_s", "duration_s", "amplitude_deg")),
+        *((f"{end}_{axis}_screen_px", "f8") for end in ("from", "to") for axis in "xy"),
+    ]
+)
+BLINK = np.dtype([(name, "f8") for name in ("start_s", "end_s", "duration_s")])  # between two valid samples
 
 # Valid gaze inside the viewport, fixating or not, thinned to at most 120 samples a second.
 # `trace` counts the reading's trace_on events so far, and is 0 outside a trace.
@@ -139,6 +215,9 @@ class Fixations(Message):
     image_id: str
     slice: int | None
     rows: Records  # FIXATION
+    case_id: str | None = None
+    reader_id: str | None = None
+    window: tuple[float, float] | None = None  # as the reader had it; None for the file's own
 
 
 class Scanpath(Message):
@@ -149,18 +228,41 @@ class Scanpath(Message):
     trail: Records  # TRAIL; empty for fixation tables
 
 
-class Reading(Message):
-    """A finished reading. `row` is its row of the `readings` table, to which each node adds columns."""
+class Result(Message):
+    """`row` is a row of a table, to which each node adds columns."""
 
     row: dict[str, Any]
+
+    def with_columns(self, **columns: Any) -> Self:
+        result = copy.copy(self)
+        result.row = self.row | columns
+        return result
+
+
+class Reading(Result):
+    """A finished reading of one image or slice, for the `readings` table."""
+
     fixations: Records
     trail: Records
     dwell_s: Floats  # (G, G); rows are y
 
-    def with_columns(self, **columns: Any) -> Self:
-        reading = copy.copy(self)
-        reading.row = self.row | columns
-        return reading
+
+class Case(Result):
+    """A finished case, for the `cases` table. It follows its readings and its remarks."""
+
+    saccades: Records  # SACCADE
+    blinks: Records  # BLINK
+
+
+class Remark(Message):
+    """What the reader or the viewer stated: a row of `answers`, `marks` or `notes`."""
+
+    topic: str  # answer, mark or note
+    values: dict[str, Any]
+
+
+# These go wherever readings go, in order. They pass by a node that does not list them in its `takes`.
+WITH_READINGS = (Case, Remark)
 
 
 class Row(Message):

@@ -4,16 +4,13 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import msgspec
 
 from engine.errors import UserError
 from engine.messages import Message
 from engine.screen import Screen
-
-if TYPE_CHECKING:
-    from engine.graph import Graph
 
 N = TypeVar("N", bound="Node")
 Columns = dict[str, Any]  # name -> bool, int, float, str or a list of one of them; any value may be None
@@ -30,9 +27,12 @@ class Node(msgspec.Struct, dict=True, forbid_unknown_fields=True):
     takes: ClassVar[tuple[type[Message], ...]] = ()
     emits: ClassVar[tuple[type[Message], ...]] = ()
     columns: ClassVar[Columns] = {}  # what it adds to each reading's row
+    case_columns: ClassVar[Columns] = {}  # and to each case's
     tables: ClassVar[dict[str, Columns]] = {}  # topic -> columns of the `Row`s that it emits
     live_only: ClassVar[bool] = False  # left out when recorded data is processed
     urgent: ClassVar[bool] = False  # gets each message before the other nodes that take it
+    role: ClassVar[str] = ""  # what the runtime and the commands know it by, such as "journal" or "label"
+    foreign: ClassVar[bool] = False  # a built-in node that runs a user's model, and is trusted as little as their code
     alarm_text = ""  # in a live run, an alarm for as long as the node keeps this set
 
     def gather(self, run: "Run") -> object:
@@ -72,12 +72,35 @@ class Source(Node):
         raise NotImplementedError
 
 
+class Spec(msgspec.Struct):
+    """A node's entry in a graph."""
+
+    use: str  # a built-in name or an import path
+    inputs: list[str]
+    process: str
+    settings: dict[str, Any]
+    role: str = ""  # its class's, so that finding a node imports none
+
+
+class Wiring(Protocol):
+    """What a node may ask of its `Graph`."""
+
+    nodes: dict[str, Spec]
+    screen: Screen | None
+    folder: str | None
+    keep: list[str]
+
+    def build(self, name: str) -> Node: ...
+
+    def analysis_classes(self) -> dict[str, type[Node]]: ...
+
+
 @dataclass(frozen=True)
 class Run:
     """A node's view of its session."""
 
     name: str  # the node's own name in the graph
-    graph: "Graph"
+    graph: Wiring
     session_id: str
     origin: str  # tracker, file, simulated or mouse
     study: Path
@@ -85,11 +108,15 @@ class Run:
     gathered: Any
     notify: Callable[[str], None]  # shows a warning to the operator
     announce: Callable[[str], None]  # shows plain information, such as an address
+    images_given: bool = True  # false: `images` is only the newest of the folders that the study remembers
 
     @property
     def screen(self) -> Screen:
         if self.graph.screen is None:
-            raise UserError(f"Node '{self.name}' needs the screen's geometry. Add `screen:` to the graph.")
+            raise UserError(
+                f"Node '{self.name}' needs the geometry of the tracker's monitor. Measure it, and give `size_px`, "
+                "`size_mm` and `distance_mm` under `screen:` in the graph file."
+            )
         return self.graph.screen
 
     def upstream(self, kind: type[N]) -> N:

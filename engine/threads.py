@@ -17,7 +17,7 @@ def mapped(function: Callable[[T], R], items: Iterable[T], threads: int = 1) -> 
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > AHEAD:
+            if len(pending) > max(AHEAD, threads):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

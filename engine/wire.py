@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from engine.messages import FIXATION, TRAIL
+from engine.messages import BLINK, FIXATION, SACCADE, TRAIL
 
-_RECORDS = {"fixation": FIXATION, "trail": TRAIL}
+_RECORDS = {"fixation": FIXATION, "trail": TRAIL, "saccade": SACCADE, "blink": BLINK}
 _NAMES = {dtype.names: name for name, dtype in _RECORDS.items()}
 _ARRAY = msgspec.msgpack.Decoder(tuple[str, tuple[int, ...], bytearray])
 

@@ -15,7 +15,7 @@ from sklearn.neural_network import MLPClassifier
 from engine.arrays import Bools, Floats, Ints, Singles
 from engine.errors import UserError
 from engine.screen import Screen
-from nodes.fixations.adaptive import NETWORK_FILE, Adaptive, Network
+from nodes.fixations.adaptive import NETWORK_FILE, Adaptive, Perceptron
 from nodes.fixations.adaptive_grid import BEHIND, feed, new_grid
 
 CREDIT = (
@@ -32,16 +32,16 @@ TRACKERS += [(None, 0.1), (None, 0.3), (120, 0.0), (120, 0.2), (60, 0.1), (60, 0
 
 
 @dataclass(frozen=True)
-class Recording:
+class Coded:
     participant: str
     t_s: Floats
     xy_px: Floats  # (n, 2)
     labels: Ints  # (n, coders)
 
-    def __getitem__(self, index: Ints | Bools) -> "Recording":
-        return Recording(self.participant, self.t_s[index], self.xy_px[index], self.labels[index])
+    def __getitem__(self, index: Ints | Bools) -> "Coded":
+        return Coded(self.participant, self.t_s[index], self.xy_px[index], self.labels[index])
 
-    def degraded(self, hz: float | None, noise_deg: float, rng: np.random.Generator, phase: float = 0) -> "Recording":
+    def degraded(self, hz: float | None, noise_deg: float, rng: np.random.Generator, phase: float = 0) -> "Coded":
         """The next sample at each tick of a slower clock, with white noise on each axis."""
         kept = self
         if hz:
@@ -58,7 +58,7 @@ class Examples:
     weight: Floats
 
 
-def read_lund(data: Path) -> list[Recording]:
+def read_lund(data: Path) -> list[Coded]:
     """Every recording under DATA/lund, with its coders in alphabetical order."""
     tables: dict[str, list[Floats]] = {}
     for path in sorted(data.glob("lund/*/*_labelled_*.mat")):
@@ -71,11 +71,11 @@ def read_lund(data: Path) -> list[Recording]:
         t_us, xy_px = coded[0][:, 0], coded[0][:, 3:5]
         xy_px = np.where(xy_px.any(axis=1, keepdims=True), xy_px, np.nan)
         labels = np.column_stack([table[:, 5] for table in coded]).astype(np.int64)
-        recordings.append(Recording(name.split("_")[0], (t_us - t_us[0]) / 1e6, xy_px, labels))
+        recordings.append(Coded(name.split("_")[0], (t_us - t_us[0]) / 1e6, xy_px, labels))
     return recordings
 
 
-def examples(recordings: list[Recording], rounds: int = 3) -> Iterator[Examples]:
+def examples(recordings: list[Coded], rounds: int = 3) -> Iterator[Examples]:
     """Each recording as many trackers would have seen it, once for each of its coders."""
     rng = np.random.default_rng(0)
     for recording in recordings:
@@ -83,11 +83,11 @@ def examples(recordings: list[Recording], rounds: int = 3) -> Iterator[Examples]
             for hz, noise_deg in TRACKERS * rounds:
                 # Other sizes and speeds stand in for other people.
                 t_s, xy_px = recording.t_s * rng.lognormal(0, 0.06), recording.xy_px * rng.lognormal(0, 0.35)
-                seen = Recording(recording.participant, t_s, xy_px, labels[:, None])
+                seen = Coded(recording.participant, t_s, xy_px, labels[:, None])
                 yield _sampled(_with_dropouts(seen.degraded(hz, noise_deg, rng, rng.random()), rng), rng)
 
 
-def _with_dropouts(recording: Recording, rng: np.random.Generator) -> Recording:
+def _with_dropouts(recording: Coded, rng: np.random.Generator) -> Coded:
     """The Lund tracker loses gaze almost only in blinks. Others also lose it briefly, and leave holes."""
     t_s, xy_px = recording.t_s, recording.xy_px.copy()
     if rng.random() < 0.25:
@@ -98,7 +98,7 @@ def _with_dropouts(recording: Recording, rng: np.random.Generator) -> Recording:
     return replace(recording, xy_px=xy_px)[(t_s > start_s * rng.integers(2)) & (abs(t_s - hole_s) > 0.05)]
 
 
-def _sampled(recording: Recording, rng: np.random.Generator) -> Examples:
+def _sampled(recording: Coded, rng: np.random.Generator) -> Examples:
     """The features of about 50 samples a second, fewer (with more weight) in the middle of fixations."""
     t_s, labels = recording.t_s, recording.labels[:, 0]
     cell, kind = np.empty(len(t_s)), np.empty(len(t_s), np.int8)
@@ -117,7 +117,7 @@ def _sampled(recording: Recording, rng: np.random.Generator) -> Examples:
     return Examples(recording.participant, features.T[columns], labels[kept] == FIXATION, weight[kept])
 
 
-def fit(sets: list[Examples]) -> Network:
+def fit(sets: list[Examples]) -> Perceptron:
     features = np.concatenate([one.features for one in sets])
     fixating = np.concatenate([one.fixating for one in sets])
     weight = np.concatenate([one.weight for one in sets], dtype=np.float32)
@@ -130,7 +130,7 @@ def fit(sets: list[Examples]) -> Network:
     weights = model.coefs_[0].T.astype(float) / spread
     hidden = np.column_stack([weights, model.intercepts_[0] - weights @ mean])
     output = np.append(model.coefs_[1].astype(float), model.intercepts_[1] - np.log(THRESHOLD / (1 - THRESHOLD)))
-    return Network(hidden.round(4).tolist(), output.round(4).tolist(), CREDIT)
+    return Perceptron(hidden.round(4).tolist(), output.round(4).tolist(), CREDIT)
 
 
 if __name__ == "__main__":

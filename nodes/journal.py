@@ -5,9 +5,10 @@ import os
 import threading
 from collections.abc import Iterator
 
-from engine import journal, study
-from engine.messages import Event, Fault, Gaze, Look, Message, Sample, Tick, joined
+from engine import events, journal
+from engine.messages import Event, Fault, Gaze, Look, Message, Sample, Tick, join_gaze, kept_channels
 from engine.node import Node, Run
+from engine.study.paths import journal_path
 
 HURRY_S = 0.15
 SYNC_S = 0.5
@@ -19,13 +20,14 @@ class Journal(Node):
     Around the end of a reading each sample goes on at once, so that the label does not wait.
     """
 
+    role = "journal"
     emits = (Gaze, Event, Tick, Fault, Look)
     takes = (Sample, *emits)
     live_only = True
 
     def start(self, run: Run) -> None:
-        self._notify = run.notify
-        self._file = study.journal_path(run.study, run.session_id).open("ab", buffering=0)
+        self._notify, self._channels = run.notify, kept_channels(run.graph.keep)
+        self._file = journal_path(run.study, run.session_id).open("ab", buffering=0)
         self._batch: list[Gaze | Sample] = []
         self._unwritten, self._waiting = bytearray(), list[Message]()
         self._hurry_until_s = -math.inf
@@ -40,7 +42,7 @@ class Journal(Node):
                 return []
             self._end_batch()
         else:
-            if isinstance(message, Event) and '"image_o' in message.text:
+            if isinstance(message, Event) and isinstance(events.parse_or_none(message.text), events.MayEndCase):
                 self._hurry_until_s = message.t_s + HURRY_S
             self._end_batch()
             self._add(message)
@@ -57,8 +59,8 @@ class Journal(Node):
             raise OSError(f"the last {len(self._unwritten):,} bytes of input could not be written to the disk")
 
     def _end_batch(self) -> None:
-        for gaze in joined(self._batch):
-            self._add(gaze)
+        for gaze in join_gaze(self._batch):
+            self._add(gaze.keeping(self._channels))
         self._batch.clear()
 
     def _add(self, message: Message) -> None:

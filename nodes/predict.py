@@ -24,7 +24,7 @@ PREPROCESSING = (
 )
 
 
-class Card(msgspec.Struct):
+class ModelCard(msgspec.Struct):
     """What a model file says about itself."""
 
     task: Literal["classifier", "segmenter"]
@@ -54,7 +54,7 @@ def to_mask(probability: NDArray[np.float32], size_px: tuple[int, int], threshol
     return np.asarray(cv2.resize(probability, size_px, interpolation=cv2.INTER_LINEAR) >= threshold)
 
 
-class Model:
+class Predictor:
     """A file from `engine train`. With `threads=0` it uses every core."""
 
     def __init__(self, path: Path, threads: int = 0) -> None:
@@ -74,7 +74,7 @@ class Model:
         try:
             self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
             card = self._session.get_modelmeta().custom_metadata_map[CARD_KEY]
-            self.card = msgspec.json.decode(card, type=Card)
+            self.card = msgspec.json.decode(card, type=ModelCard)
         except Exception:  # onnxruntime's errors share no base class
             raise UserError(
                 f"{path} is damaged, or is not a model from `engine train`. Give that command's model.onnx."
@@ -108,6 +108,7 @@ class Model:
 class Predict(Node):
     """Stores the model's opinion beside the gaze's. Give it a process of its own: it is slow."""
 
+    foreign = True
     takes = (Reading,)
     emits = (Row,)
     tables: ClassVar[dict[str, Columns]] = {
@@ -132,20 +133,22 @@ class Predict(Node):
     def gather(self, run: Run) -> object:
         self._folder(run)
         path = Path(self.model).resolve()
-        return {"path": str(path), "sha256": Model(path, threads=1).sha256}
+        return {"path": str(path), "sha256": Predictor(path, threads=1).sha256}
 
     def start(self, run: Run) -> None:
         self._images, self._notify = self._folder(run), run.notify
-        self._model = Model(Path(run.gathered["path"]), threads=1)  # the other cores are for the gaze
+        self._model = Predictor(Path(run.gathered["path"]), threads=1)  # the other cores are for the gaze
         if self._model.sha256 != run.gathered["sha256"]:
             raise UserError(f"{self.model} is not the model that this session used. Put that one back.")
         self._model.predict(np.zeros((8, 8), np.uint8))
         self._warned = False
 
     def process(self, message: Reading) -> Iterator[Row]:
+        if message.row.get("glimpsed"):
+            return
         values: dict[str, Any] = {name: message.row.get(name) for name in self.tables["prediction"]}
         try:
-            pixels = self._images.open(values["image_id"]).pixels(values["slice"])
+            pixels = self._images.bind(values["image_id"], values["reading_id"]).pixels(values["slice"])
             values |= self._model.predict(pixels)[0]
         except UserError as error:
             values["error"] = str(error)
@@ -159,4 +162,4 @@ class Predict(Node):
     def _folder(self, run: Run) -> ImageFolder:
         if run.images is None:
             raise UserError(f"Node '{run.name}' needs the images that are read. Give --images DIR.")
-        return ImageFolder(run.images, run.study)
+        return ImageFolder(run.images, run.study, run.images_given)

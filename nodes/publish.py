@@ -8,8 +8,9 @@ import msgspec
 import zmq
 
 from engine.errors import UserError
-from engine.messages import FIXATION, Fixations, Gaze, Reading, Row, Sample
+from engine.messages import FIXATION, Case, Fixations, Gaze, Reading, Remark, Row, Sample
 from engine.node import Node, Run
+from engine.screen import PIXELS
 from nodes import keys
 
 QUEUE = 100_000  # messages kept for a slow subscriber, which then skips; `engine.subscribe` never does
@@ -22,7 +23,8 @@ _MORE = int(zmq.SNDMORE)
 
 
 class Publish(Node):
-    takes = (Sample, Gaze, Fixations, Reading, Row)
+    role = "publish"
+    takes = (Sample, Gaze, Fixations, Reading, Case, Remark, Row)
     live_only = True
     urgent = True
 
@@ -57,19 +59,23 @@ class Publish(Node):
             raise UserError(f"Cannot publish on {self.address} ({error.strerror}). Check its host and port.") from error
         run.announce(f"Publishing on {self._socket.getsockopt_string(zmq.LAST_ENDPOINT)}")
         self._published: set[str] = set()
-        self._early: defaultdict[str, list[Row]] = defaultdict(list)
+        self._early: defaultdict[str, list[Row | Remark]] = defaultdict(list)
         self._notify, self._refused = run.notify, set[str]()
         self._send = self._send_plainly
+        self._units, self._to_px = PIXELS, PIXELS.scale_and_offset()
         self._probe, self._probe_s = zmq.Frame(b"", copy=False, track=True).tracker, 0.0
 
-    def process(self, message: Sample | Gaze | Fixations | Reading | Row) -> tuple[()]:
+    def process(self, message: Sample | Gaze | Fixations | Reading | Case | Remark | Row) -> tuple[()]:
         if isinstance(message, Sample):
-            x_px, y_px = _mean(message.eyes_px)
-            self._send(b"gaze", {"t_s": [message.t_s], "x_px": [x_px], "y_px": [y_px]})
+            if message.units is not self._units:
+                self._units, self._to_px = message.units, message.units.scale_and_offset()
+            (x, y), ((across, down), (left, top)) = _mean(message.eyes), self._to_px
+            self._send(b"gaze", {"t_s": [message.t_s], "x_px": [x * across + left], "y_px": [y * down + top]})
         elif isinstance(message, Gaze):
             self._send(b"gaze", mean_gaze(message))
         elif isinstance(message, Fixations):
             ids = {"reading_id": message.reading_id, "image_id": message.image_id, "slice": message.slice}
+            ids |= {"case_id": message.case_id, "reader_id": message.reader_id}
             for values in message.rows.tolist():
                 self._send(b"fixation", ids | dict(zip(FIXATION.names or (), values, strict=True)))
         elif isinstance(message, Reading):
@@ -77,6 +83,8 @@ class Publish(Node):
             self._published.add(message.row["reading_id"])
             for row in self._early.pop(message.row["reading_id"], ()):
                 self.process(row)
+        elif isinstance(message, Case):
+            self._send(b"case", message.row)
         elif (reading_id := message.values.get("reading_id")) and reading_id not in self._published:
             self._early[reading_id].append(message)  # a row follows its reading
         else:
@@ -124,9 +132,9 @@ def mean_gaze(gaze: Gaze) -> dict[str, list[float]]:
     return {"t_s": gaze.t_s.tolist(), "x_px": list(x_px), "y_px": list(y_px)}
 
 
-def _mean(eyes_px: list[float]) -> tuple[float, float]:
+def _mean(eyes: list[float]) -> tuple[float, float]:
     """Of the valid eyes."""
-    x, y, other_x, other_y = eyes_px[0], eyes_px[1], eyes_px[-2], eyes_px[-1]
+    x, y, other_x, other_y = eyes[0], eyes[1], eyes[-2], eyes[-1]
     if x != x:
         return other_x, other_y
     return ((x + other_x) / 2, (y + other_y) / 2) if other_x == other_x else (x, y)

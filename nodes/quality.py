@@ -1,11 +1,11 @@
-"""Flags readings whose gaze data is too poor to trust."""
+"""Flags readings and cases whose gaze data is too poor to trust."""
 
 from collections.abc import Iterator
 from typing import Annotated
 
 import msgspec
 
-from engine.messages import Reading
+from engine.messages import Case, Reading
 from engine.node import Node, Run
 
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -13,7 +13,7 @@ Positive = Annotated[float, msgspec.Meta(ge=0)]
 
 
 class Quality(Node):
-    takes = (Reading,)
+    takes = (Reading, Case)
     emits = (Reading,)
 
     min_valid_share: Share = 0.7
@@ -24,7 +24,7 @@ class Quality(Node):
     def start(self, run: Run) -> None:
         self._run, self._warned = run, False
 
-    def process(self, message: Reading) -> Iterator[Reading]:
+    def process(self, message: Reading | Case) -> Iterator[Reading | Case]:
         row = message.row
         if row["valid_share"] is None:  # a fixation table has no samples to judge
             yield message

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from engine.arrays import Floats, Ints
+from engine.arrays import Floats, Ints, Records
 from engine.messages import Event, Fault, Gaze, Look, Message, Samples, Tick
 from engine.node import Node, Run
 from nodes.jit import kernel
@@ -13,9 +13,19 @@ STEP_S = 0.5  # time that runs back further than this is a clock step, not disor
 LONGEST_S = 0.03  # the sample interval that bridges a step is at most this
 FADE_S = 0.5
 FAR_PX = 1e6
+DISTANCE_S = 1.0  # the time over which the eye's distance is averaged, or its noise would look like movement
+PLAUSIBLE = {"pupil_mm": (0.5, 12.0), "pupil_au": (1e-6, 1e9), "distance_mm": (150.0, 2500.0)}  # others mean "lost"
 
+# What is carried from one chunk to the next.
+STATE = np.dtype(
+    [
+        *((name, "f8") for name in ("last_s", "interval_s", "shift_s")),
+        ("dropped", "i8"),  # since the last sample that was kept
+        *((name, "f8") for name in ("both_s", "half_x", "half_y")),  # when both eyes were last seen, and how far apart
+        *((name, "f8") for name in ("distance_s", "distance_mm")),
+    ]
+)
 Intervals = list[tuple[float, float]] | None  # even an empty list takes a microsecond to leave a kernel
-Tidied = tuple[Floats, Ints, Intervals]
 
 
 class Tidy(Node):
@@ -28,48 +38,53 @@ class Tidy(Node):
     emits = (Samples, Event, Tick, Fault, Look)
 
     def start(self, run: Run) -> None:
-        self._clock = np.array([-np.inf, 0.0, 0.0, 0.0])
-        self._disparity = np.array([-np.inf, 0.0, 0.0])
-        self._ones = np.ones(0, np.int64)
-        self.process(Gaze(np.empty(0), np.empty((0, 1, 2))))
+        self._state = np.zeros(1, STATE)
+        self._state["last_s"] = self._state["both_s"] = -np.inf
+        self._state["distance_mm"] = np.nan
+        self._tidied(Gaze(np.empty(0), np.empty((0, 1, 2)), {"distance_mm": np.empty((0, 1))}))
 
     def process(self, message: Gaze | Event | Tick | Fault | Look) -> Sequence[Message]:
-        if isinstance(message, Gaze):
-            return _messages(*_tidy_gaze(message.t_s, message.eyes_px, self._clock, self._disparity))
-        return (message,)
+        return self._tidied(message) if isinstance(message, Gaze) else (message,)
 
-    def process_columns(self, t_s: Floats, x_px: Floats, y_px: Floats) -> Sequence[Message]:
-        """The same for `x_px` and `y_px` of shape (n, eyes). What is tidy already goes on without a copy."""
-        if x_px.shape[1] == 1 and _is_tidy(t_s, x := x_px.ravel(), y := y_px.ravel(), self._clock):
-            if len(self._ones) < len(t_s):
-                self._ones = np.ones(len(t_s), np.int64)
-            return (Samples(t_s, x, y, self._ones[: len(t_s)]),)
-        return _messages(*_tidy(t_s, x_px, y_px, self._clock, self._disparity))
-
-
-def _messages(txy: Floats, n_rows: Ints, shifted: Intervals) -> Sequence[Message]:
-    n = len(n_rows)
-    samples = (Samples(txy[0, :n], txy[1, :n], txy[2, :n], n_rows),) if n else ()
-    return [*(Fault(*interval, "clock_step") for interval in shifted), *samples] if shifted else samples
+    def _tidied(self, gaze: Gaze) -> Sequence[Message]:
+        dropped = int(self._state["dropped"][0])
+        txy, n_rows, shifted = _tidy(gaze.t_s, gaze.eyes_px, self._state)
+        t_s, x_px, y_px = txy[0, : len(n_rows)], txy[1, : len(n_rows)], txy[2, : len(n_rows)]
+        measured = {
+            name: _mean_of_eyes(values, n_rows, dropped, x_px, *PLAUSIBLE[name])
+            for name, values in gaze.channels.items()
+        }
+        if "distance_mm" in measured:
+            _smooth_distance(t_s, measured["distance_mm"], self._state)
+        samples = (Samples(t_s, x_px, y_px, n_rows, **measured),) if len(n_rows) else ()
+        return [*(Fault(*interval, "clock_step") for interval in shifted), *samples] if shifted else samples
 
 
 @kernel
-def _is_tidy(t: Floats, x: Floats, y: Floats, clock: Floats) -> bool:
-    """Whether one eye's samples can go on as they are. If so, the clock moves past them."""
-    if not len(t) or clock[2] or clock[3] or not (clock[0] < t[0] and t[-1] < np.inf):
-        return False
-    good = int(_is_tidy_point(x[0], y[0]))
-    for i in range(len(t) - 1):
-        good += (t[i] < t[i + 1]) & _is_tidy_point(x[i + 1], y[i + 1])
-    if good < len(t):
-        return False
-    clock[0], clock[1] = t[-1], min(t[-1] - (t[-2] if len(t) > 1 else clock[0]), LONGEST_S)
-    return True
+def _mean_of_eyes(values: Floats, n_rows: Ints, dropped: int, x_px: Floats, low: float, high: float) -> Floats:
+    """For each sample that was kept. `dropped` of the rows behind the first were in earlier chunks."""
+    means, row = np.empty(len(n_rows)), -1 - dropped
+    for i in range(len(n_rows)):
+        row, total, count = row + n_rows[i], 0.0, 0.0
+        for value in values[row]:
+            if low <= value <= high and not np.isnan(x_px[i]):
+                total, count = total + value, count + 1
+        means[i] = total / count  # NaN for none
+    return means
 
 
 @kernel
-def _is_tidy_point(x_px: float, y_px: float) -> bool:
-    return bool(_is_valid(x_px, y_px) | (np.isnan(x_px) & np.isnan(y_px)))
+def _smooth_distance(t_s: Floats, distance_mm: Floats, states: Records) -> None:
+    """In place. The last value holds while there is no new one."""
+    state = states[0]
+    for i in range(len(t_s)):
+        measured_mm = distance_mm[i]
+        if not np.isnan(measured_mm):
+            if not np.isnan(state["distance_mm"]):
+                kept = DISTANCE_S / (DISTANCE_S + t_s[i] - state["distance_s"])
+                measured_mm += kept * (state["distance_mm"] - measured_mm)
+            state["distance_s"], state["distance_mm"] = t_s[i], measured_mm
+        distance_mm[i] = state["distance_mm"]
 
 
 @kernel
@@ -78,19 +93,14 @@ def _is_valid(x_px: float, y_px: float) -> bool:
 
 
 @kernel
-def _tidy_gaze(raw_s: Floats, eyes_px: Floats, clock: Floats, disparity: Floats) -> Tidied:
-    return _tidy(raw_s, eyes_px[:, :, 0], eyes_px[:, :, 1], clock, disparity)
-
-
-@kernel
-def _tidy(raw_s: Floats, raw_x: Floats, raw_y: Floats, clock: Floats, disparity: Floats) -> Tidied:
+def _tidy(raw_s: Floats, eyes_px: Floats, states: Records) -> tuple[Floats, Ints, Intervals]:
     """Rows of t, x and y with room to spare, `n_rows`, and the intervals whose times were shifted."""
-    size, n = len(raw_s), 0
+    size, n, state = len(raw_s), 0, states[0]
     txy, n_rows = np.empty((3, size)), np.empty(size, np.int64)
     t_s, x_px, y_px = txy[0], txy[1], txy[2]
     shifted = [(0.0, 0.0) for _ in range(0)]
-    last_s, interval_s, shift_s, dropped = clock[0], clock[1], clock[2], int(clock[3])
-    both_s, half_x, half_y = disparity[0], disparity[1], disparity[2]
+    last_s, interval_s, shift_s, dropped = state["last_s"], state["interval_s"], state["shift_s"], state["dropped"]
+    both_s, half_x, half_y = state["both_s"], state["half_x"], state["half_y"]
     for i in range(size):
         t = raw_s[i]
         if shift_s or not last_s < t < np.inf:
@@ -108,10 +118,10 @@ def _tidy(raw_s: Floats, raw_x: Floats, raw_y: Floats, clock: Floats, disparity:
                 shifted.append((start_s, t))
         interval_s, last_s = min(t - last_s, LONGEST_S), t
 
-        x, y = raw_x[i, 0], raw_y[i, 0]
+        x, y = eyes_px[i, 0, 0], eyes_px[i, 0, 1]
         valid = _is_valid(x, y)
-        if raw_x.shape[1] == 2:
-            right_x, right_y = raw_x[i, 1], raw_y[i, 1]
+        if eyes_px.shape[1] == 2:
+            right_x, right_y = eyes_px[i, 1, 0], eyes_px[i, 1, 1]
             right_valid = _is_valid(right_x, right_y)
             if valid and right_valid:
                 both_s, half_x, half_y = t, (right_x - x) / 2, (right_y - y) / 2
@@ -124,6 +134,6 @@ def _tidy(raw_s: Floats, raw_x: Floats, raw_y: Floats, clock: Floats, disparity:
         k = np.uint64(n)  # which needs no check for a negative index
         t_s[k], x_px[k], y_px[k], n_rows[k] = t, x if valid else np.nan, y if valid else np.nan, dropped + 1
         n, dropped = n + 1, 0
-    clock[0], clock[1], clock[2], clock[3] = last_s, interval_s, shift_s, dropped
-    disparity[0], disparity[1], disparity[2] = both_s, half_x, half_y
+    state["last_s"], state["interval_s"], state["shift_s"], state["dropped"] = last_s, interval_s, shift_s, dropped
+    state["both_s"], state["half_x"], state["half_y"] = both_s, half_x, half_y
     return txy, n_rows[:n], shifted if len(shifted) else None

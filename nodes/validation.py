@@ -15,6 +15,7 @@ from engine.arrays import Floats
 from engine.messages import Event, Gaze, Row, Tick
 from engine.node import Columns, Node, Run
 from engine.screen import Screen
+from nodes.samples import PLAUSIBLE
 
 WAIT_S = 0.5  # for the other stream, which may be 250 ms late
 MAX_TARGET_S = 30.0  # ends a target whose `target_off` never comes
@@ -36,6 +37,7 @@ class _Target:
 class Validation(Node):
     """One row per target and eye, and a summary for the operator after each round of targets."""
 
+    role = "validation"
     takes = (Gaze, Event, Tick)
     emits = (Row,)
     tables: ClassVar[dict[str, Columns]] = {
@@ -84,11 +86,7 @@ class Validation(Node):
         )
 
     def _hear(self, message: Event) -> None:
-        try:
-            event = events.parse(message.text)
-        except msgspec.DecodeError:
-            return  # the readings node reports it
-        t_s = message.t_s
+        t_s, event = message.t_s, events.parse_or_none(message.text)
         if isinstance(event, events.TargetOn | events.TargetOff | events.ImageOn):
             self._end(t_s)
         if isinstance(event, events.TargetOn):
@@ -160,16 +158,26 @@ def measure_target(
     chunks: Sequence[Gaze], target_px: tuple[float, float], span_s: tuple[float, float], screen: Screen
 ) -> Rows:
     """One row for each eye. The chunks may overlap, and reach beyond the span."""
-    eyes = max((gaze.eyes_px.shape[1] for gaze in chunks), default=1)
-    chunks = [gaze for gaze in chunks if gaze.eyes_px.shape[1] == eyes]
+    eyes = max((gaze.eyes.shape[1] for gaze in chunks), default=1)
+    chunks = [gaze for gaze in chunks if gaze.eyes.shape[1] == eyes]
     t_s, order = np.unique(np.concatenate([[], *(gaze.t_s for gaze in chunks)]), return_index=True)
     shown = (span_s[0] <= t_s) & (t_s < span_s[1])
     eyes_px = np.concatenate([np.empty((0, eyes, 2)), *(gaze.eyes_px for gaze in chunks)])[order[shown]]
+    screen = screen.at(_distance_mm(chunks, span_s))
     where = dict(zip(("start_s", "end_s", "target_x_px", "target_y_px"), (*span_s, *target_px), strict=True))
     return [
         {"eye": name, "n_samples": len(eyes_px), **where, **_measures(t_s[shown], gaze_px, target_px, span_s, screen)}
         for name, gaze_px in zip(EYES[eyes], eyes_px.swapaxes(0, 1), strict=True)
     ]
+
+
+def _distance_mm(chunks: Sequence[Gaze], span_s: tuple[float, float]) -> float:
+    """The median that was measured, or NaN."""
+    (low, high), measured = PLAUSIBLE["distance_mm"], [gaze for gaze in chunks if "distance_mm" in gaze.channels]
+    parts = (gaze.channels["distance_mm"][(span_s[0] <= gaze.t_s) & (gaze.t_s < span_s[1])] for gaze in measured)
+    values = np.concatenate([[], *parts], axis=None)
+    values = values[(low <= values) & (values <= high)]
+    return float(np.median(values)) if len(values) else math.nan
 
 
 def _measures(

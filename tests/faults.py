@@ -22,10 +22,11 @@ import pylsl
 import yaml
 import zmq
 
-from engine import Event, journal, read_table, study
+from engine import Event, journal, read_table
 from engine.messages import Gaze
-from engine.replay import replay
-from nodes.predict import CARD_KEY, Card
+from engine.runtime.replay import replay
+from engine.study.paths import create_study
+from nodes.predict import CARD_KEY, ModelCard
 from tests.helpers import Running, Tracker, engine, image_on, save_graph, until, write_graph
 
 RATE_HZ, READING_SAMPLES = 1200, 480
@@ -161,11 +162,13 @@ class Live:
             engine("process", self.study, "--out", found, "--graph", write_graph(self.folder))
         rows = read_table(found).to_pylist()
         assert len({row["reading_id"] for row in rows}) == len(rows), "a reading is doubled"
+        for row in self.published:  # a row is published before its mask is made, and there may be none
+            row["mask_path"] = row["mask_path"] if row["mask_path"] and (found / row["mask_path"]).exists() else None
         assert all(row in rows for row in self.published[:sound]), "a published reading is lost or changed"
         for path in found.glob(f"journals/{self._session_id}.journal"):
             assert not (found / "open" / path.stem).exists(), "the session was left open"
             with tempfile.TemporaryDirectory() as name:
-                study.create(again := Path(name))
+                create_study(again := Path(name))
                 shutil.copy(path, again / "journals")
                 replay(*journal.read(path), again, self.folder / "images", lambda _: None)
                 masks = read_table(found, "masks").to_pylist()
@@ -232,7 +235,7 @@ def bad_model(how):
 
         text = f"g (float[N,3,16,16] image) => (float[] out) {{ {MODELS[how]} }}"
         model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]> {text}')
-        card = msgspec.json.encode(Card("classifier", 16, ("dark", "bright"), 0.5, {}))
+        card = msgspec.json.encode(ModelCard("classifier", 16, ("dark", "bright"), 0.5, {}))
         onnx.helper.set_model_props(model, {CARD_KEY: card.decode()})
         onnx.save(model, folder / f"{how}.onnx")
         nodes["store"]["inputs"].append(name := f"model-{how}")

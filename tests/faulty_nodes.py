@@ -7,7 +7,7 @@ import sys
 import time
 
 from engine import Node, Reading
-from engine.live import patience
+from engine.runtime.live import patience
 
 patience.HUNG_CHECKS = 6  # the launcher imports this module too
 if os.environ.get("LITTLE_MEMORY"):

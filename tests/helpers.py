@@ -16,10 +16,10 @@ import numpy as np
 import pylsl
 import yaml
 
-from engine import graph_file
-from engine.flow import run_of
 from engine.journal import Header
 from engine.messages import Event
+from engine.runtime import graph_file
+from engine.runtime.flow import run_of
 from engine.screen import Screen
 from nodes.sources.network import private_outlet
 

@@ -1,45 +1,59 @@
-"""What each folder may import, directly or through other modules."""
+"""Which part may import which. Every import counts: also those in functions, and those for types only."""
 
 import ast
+import graphlib
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
 FILES = {
-    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
-    for folder in ("engine", "nodes", "models")
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(path.read_bytes())
+    for folder in ("engine", "nodes", "models", "tests", "bench")
     for path in (ROOT / folder).rglob("*.py")
 }
+SOURCE = [name for name in FILES if not name.startswith(("tests", "bench"))]
 
 
-def imports(node, in_functions):
-    """Names as `import` statements give them, with the packages above each."""
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        assert not getattr(node, "level", 0), "relative imports would escape this check"
-        for alias in node.names:
-            parts = [*(node.module.split(".") if isinstance(node, ast.ImportFrom) else ()), *alias.name.split(".")]
-            yield from (".".join(parts[:end]) for end in range(1, len(parts) + 1))
-    elif isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-        return
-    elif in_functions or not isinstance(node, ast.FunctionDef):
-        for child in ast.iter_child_nodes(node):
-            yield from imports(child, in_functions)
+def imports(module):
+    for node in ast.walk(FILES[module]):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "relative imports would escape this check"
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in FILES else node.module for name in names)
+
+
+def within(name, *parts):
+    return any(name == part or name.startswith(f"{part}.") for part in parts)
 
 
 @pytest.mark.parametrize(
-    ("layer", "forbidden", "in_functions"),
-    [("engine", {"nodes", "models"}, False), ("nodes", {"models", "torch"}, True), ("models", {"pylsl", "zmq"}, True)],
+    ("part", "but", "forbidden"),
+    [
+        ("engine", ["engine.app", "engine.__main__"], ["nodes", "models", "engine.app"]),
+        ("engine.study", [], ["engine.runtime", "engine.images", "subprocess"]),
+        ("nodes", [], ["models", "engine.app", "torch"]),
+        ("models", [], ["engine.app", "pylsl", "zmq"]),
+        ("tests", [], ["bench"]),
+    ],
 )
-def test_no_layer_reaches_the_wrong_way(layer, forbidden, in_functions):
-    """Beyond the layer itself, only what is imported at import time counts."""
-    ways = [[name] for name in FILES if name.partition(".")[0] == layer]
-    seen, wrong = {way[0] for way in ways}, []
-    for way in ways:  # grows
-        for name in set(imports(ast.parse(FILES[way[-1]].read_bytes()), in_functions and len(way) == 1)):
-            if name in forbidden:
-                wrong.append(" > ".join([*way, name]))
-            elif name in FILES and name not in seen and name.partition(".")[0] not in forbidden:
-                seen.add(name)
-                ways.append([*way, name])
-    assert wrong == []
+def test_no_part_reaches_the_wrong_way(part, but, forbidden):
+    modules = [module for module in FILES if within(module, part) and not within(module, *but)]
+    assert [(module, name) for module in modules for name in imports(module) if within(name, *forbidden)] == []
+
+
+@pytest.mark.parametrize("depth", [2, 9], ids=["rooms", "modules"])
+def test_there_is_no_cycle(depth):
+    needs = defaultdict(set)
+    for module in SOURCE:
+        own, *others = (".".join(name.split(".")[:depth]) for name in (module, *imports(module)))
+        needs[own] |= set(others) - {own}
+    graphlib.TopologicalSorter(needs).prepare()  # whose error names the cycle
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(node.name for module in SOURCE for node in FILES[module].body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []

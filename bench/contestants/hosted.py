@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 import pylsl
 
-from engine import graph_file, journal, session, study
-from engine.flow import run_of
+from engine import journal
 from engine.messages import Event, Gaze, Sample
+from engine.runtime import graph_file, session
+from engine.runtime.flow import run_of
+from engine.study.paths import create_study, journal_path, write_whole
 from nodes.sources.clock import Horizon
 from nodes.sources.lsl import TICK_S
 
@@ -18,9 +20,9 @@ def open_session(graph_path, address):
     """Returns the journal's path and the graph."""
     graph, folder = graph_file.load(Path(graph_path))[0], Path(graph_path).with_name("study")
     graph.configure("publish", "--publish", address=address)
-    study.create(folder)
-    path = study.journal_path(folder, "hosted")
-    study.write_whole(path, journal.opening(session.prepare(graph, "hosted", "tracker", folder, None, True, print)))
+    create_study(folder)
+    path = journal_path(folder, "hosted")
+    write_whole(path, journal.opening(session.prepare(graph, "hosted", "tracker", folder, None, True, print)))
     return str(path), graph
 
 

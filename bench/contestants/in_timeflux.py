@@ -20,7 +20,7 @@ from timeflux.core.node import Node  # noqa: E402
 
 from bench.contestants import hosted  # noqa: E402
 from engine import journal  # noqa: E402
-from engine.flow import Flow, links_between  # noqa: E402
+from engine.runtime.flow import Flow, links_between  # noqa: E402
 from nodes.sources.network import confine_lsl  # noqa: E402
 
 

@@ -10,21 +10,28 @@ from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from engine import study as studies
 from engine.arrays import Floats
 from engine.errors import UserError
 from engine.export.cells import escape
-from engine.export.session import Session, Shown
-from engine.messages import Event, Fault
+from engine.export.outline import Outline
+from engine.messages import Event, Fault, Gaze
 from engine.screen import Screen
+from engine.stage import Pane
+from engine.study.paths import journal_paths
 
 EYES = {1: ("cyclopean",), 2: ("left", "right")}
-PHYSIO = {
+MEASURED = {
+    "pupil_mm": ("pupil_size", {"Description": "Pupil diameter.", "Units": "mm"}),
+    "pupil_au": ("pupil_size_au", {"Description": "Pupil area or diameter, as the tracker gave it.", "Units": "a.u."}),
+    "distance_mm": ("eye_distance", {"Description": "From the eye to the screen.", "Units": "mm"}),
+}
+PHYSIO: dict[str, Any] = {
     "PhysioType": "eyetrack",
     "SampleCoordinateSystem": "gaze-on-screen",
     "StartTime": 0,
@@ -59,17 +66,17 @@ def export_bids(study: Path, out: Path, track: Callable[[list[Path]], Iterable[P
     subjects: dict[str | None, str] = {}  # numbered, since a label can only have letters and digits
     counts: Counter[str] = Counter()
     origins, skipped = set(), 0
-    for path in track(studies.journals(study)):
-        session = Session(path)
+    for path in track(journal_paths(study)):
+        session = Outline(path)
         if not session.eyes or session.screen is None:
             skipped += 1
             continue
         runs = []
-        sittings = [(reader, list(shown)) for reader, shown in groupby(session.shown, lambda s: s.reader_id)]
+        sittings = [(reader, list(shown)) for reader, shown in groupby(session.shown, lambda s: s.case.first.reader_id)]
         for reader, shown in sittings or [(None, [])]:
             subject = subjects.setdefault(reader, f"sub-{len(subjects) + 1:02}")
             counts[subject] += 1
-            runs.append(_Run(out / subject / "beh" / f"{subject}_task-reading_run-{counts[subject]:02}", shown))
+            runs.append(_Sitting(out / subject / "beh" / f"{subject}_task-reading_run-{counts[subject]:02}", shown))
         _fill(runs, session)
         for run in runs:
             run.close(session, session.screen)
@@ -81,12 +88,12 @@ def export_bids(study: Path, out: Path, track: Callable[[list[Path]], Iterable[P
         yield f"Sessions without gaze samples are left out: {skipped}. --format csv has their fixations."
 
 
-def _fill(runs: list["_Run"], session: Session) -> None:
+def _fill(runs: list["_Sitting"], session: Outline) -> None:
     changes_s = np.array([run.shown[0].start_s for run in runs[1:]])
     for block in session.blocks():
-        owners = np.searchsorted(changes_s, block.t_s, side="right")
+        owners = np.searchsorted(changes_s, block.gaze.t_s, side="right")
         for owner in np.unique(owners):
-            runs[owner].add_gaze(block.t_s[owners == owner], block.eyes_px[owners == owner])
+            runs[owner].add_gaze(block.gaze.part(owners == owner))
         for note in block.notes:
             if isinstance(note, Fault):
                 first, last = np.searchsorted(changes_s, [note.start_s, note.end_s], side="right")
@@ -104,10 +111,10 @@ def _owner(event: Event, changes_s: Floats) -> int:
     return int(np.searchsorted(changes_s, event.t_s, side="left" if ends else "right"))
 
 
-class _Run:
+class _Sitting:
     """Rows gather in plain files, so that none stays open and each ends up as a single gzip member."""
 
-    def __init__(self, stem: Path, shown: list[Shown]) -> None:
+    def __init__(self, stem: Path, shown: list[Pane]) -> None:
         stem.parent.mkdir(parents=True, exist_ok=True)
         self.stem, self.shown = stem, shown
         self.notes: list[tuple[float, float, str, str]] = []
@@ -117,16 +124,18 @@ class _Run:
     def path(self, ending: str) -> Path:
         return self.stem.with_name(f"{self.stem.name}_{ending}")
 
-    def add_gaze(self, t_s: Floats, eyes_px: Floats) -> None:
+    def add_gaze(self, gaze: Gaze) -> None:
+        t_s, eyes_px = gaze.t_s, gaze.eyes_px
         self._span_s = [*(self._span_s[:1] or [t_s[0]]), t_s[-1]]
         steps_s = np.diff(np.unique(t_s))
         if len(steps_s) > self._rate[0]:  # the mean undoes rounded timestamps; holes do not count
             self._rate = len(steps_s), 1 / steps_s[steps_s < 2.5 * np.median(steps_s)].mean()
         options = pa.csv.WriteOptions(include_header=False, delimiter="\t", null_string="n/a")
         for eye in range(eyes_px.shape[1]):
-            columns = [pa.array(values, mask=~np.isfinite(values)) for values in (t_s, *eyes_px[:, eye].T)]
+            measured = [values[:, eye % values.shape[1]] for values in gaze.channels.values()]
+            columns = [pa.array(values, mask=~np.isfinite(values)) for values in (t_s, *eyes_px[:, eye].T, *measured)]
             with self.path(f"recording-eye{eye + 1}_physio.tsv").open("ab") as file:
-                pa.csv.write_csv(pa.table(columns, ["t", "x", "y"]), file, options)
+                pa.csv.write_csv(pa.table(columns, ["t", "x", "y", *gaze.channels]), file, options)
 
     def flush(self) -> None:
         if self.notes:
@@ -134,11 +143,14 @@ class _Run:
                 file.writelines(("\t".join(map(str, note)) + "\n").encode() for note in self.notes)
             self.notes.clear()
 
-    def close(self, session: Session, screen: Screen) -> None:
+    def close(self, session: Outline, screen: Screen) -> None:
         if not self._span_s:  # the tracker was silent throughout, but BIDS has no empty recordings
-            self.add_gaze(np.array([self.shown[0].start_s]), np.full((1, session.eyes, 2), np.nan))
+            channels = dict.fromkeys(session.channels, np.full((1, 1), np.nan))
+            self.add_gaze(Gaze(np.array([self.shown[0].start_s]), np.full((1, session.eyes, 2), np.nan), channels))
         own = {"SamplingFrequency": round(self._rate[1], 3), "GazeOrigin": session.origin}
         own |= {"SessionID": session.id, "TaskName": "reading"}
+        measured = dict(MEASURED[name] for name in session.channels)
+        own |= measured | {"Columns": [*PHYSIO["Columns"], *measured]}
         for eye, name in enumerate(EYES[session.eyes], 1):
             self._pack(f"recording-eye{eye}_physio", PHYSIO | own | {"RecordedEye": name})
         self._pack("recording-eye1_physioevents", PHYSIO_EVENTS)
@@ -154,7 +166,7 @@ class _Run:
         for shown in self.shown:
             end_s = shown.end_s if np.isfinite(shown.end_s) else max(last_s, shown.start_s)
             times = round(shown.start_s - first_s, 6), round(end_s - shown.start_s, 6)
-            rows.append((*times, "reading", shown.image_id, shown.label))
+            rows.append((*times, "reading", shown.shown.image_id, shown.off and shown.off.label))
         _write_tsv(self.path("events.tsv"), rows)
 
     def _pack(self, name: str, sidecar: object) -> None:

@@ -1,6 +1,12 @@
 """Text that stays text in a spreadsheet, and the way back."""
 
+import csv
+import os
 import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from engine.errors import UserError
 
 # Where a cell may start, also for a spreadsheet that splits at semicolons or tabs, and what a formula
 # starts with. Apostrophes already in front of one get another, so that escaping can be undone exactly.
@@ -15,3 +21,15 @@ def escape(text: str) -> str:
 
 def unescape(text: str) -> str:
     return _ESCAPED.sub("", text)
+
+
+def write_list(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    """A CSV file that only its owner can read. It replaces an earlier list with these columns, and no other file."""
+    header = ",".join(columns).encode()
+    if path.exists() and path.stat().st_size and not path.read_bytes().startswith(header + b"\r\n"):
+        raise UserError(f"{path} exists, and is not a list from this command. Choose another name, or delete it.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "w", newline="", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        writer = csv.DictWriter(file, columns)
+        writer.writeheader()
+        writer.writerows({k: escape(v) if isinstance(v, str) else v for k, v in row.items()} for row in rows)

@@ -1,6 +1,5 @@
 """A study's masks as PNG, NIfTI or DICOM SEG files, with a table that says what each file shows."""
 
-import functools
 import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -12,16 +11,15 @@ import PIL.Image
 import pyarrow as pa
 from PIL.PngImagePlugin import PngInfo
 
-from engine import study as studies
 from engine.arrays import Bools
-from engine.corrections import counted_readings
 from engine.errors import UserError
-from engine.export.geometry import planes
-from engine.export.nifti import volumes
+from engine.export.nifti import as_stored, volumes
 from engine.export.seg import SegWriter
 from engine.export.tables import write_csv
 from engine.images import Image, ImageFolder, open_image
 from engine.images.image import discreetly, same_shape
+from engine.study.paths import whole_id
+from engine.study.queries import counted
 
 Row = dict[str, Any]
 COLUMNS = ["reading_id", "session_id", "reader_id", "image_id", "slice", "reader_label", "flags", "origin"]
@@ -33,20 +31,18 @@ class Masks:
     def __init__(self, study: Path, out: Path, kind: str, images: Path | None, keep: bool) -> None:
         self._study, self._out, self._kind = study, out, kind
         self._segs = SegWriter(keep)
-        root = images or studies.images_folder(study)
-        if root is None and kind != "png":
-            raise UserError(f"--format {kind} takes its geometry from the images. Add --images DIR.")
         # PNG needs no image, so it works where the study is and the images are not.
-        self._open = functools.lru_cache(1)(ImageFolder(root, study).open) if root and kind != "png" else None
+        self._folder = None if kind == "png" else ImageFolder.of(study, images)
+        self._copies = ImageFolder(images) if images and self._folder else None
         self.failures: list[str] = []
 
     def export(self, track: Callable[[list[list[Row]]], Iterable[list[Row]]]) -> Iterator[str]:
         """Write the files, and yield notes for the user. One bad image spoils no other."""
-        table = counted_readings(self._study, [*COLUMNS, "mask_path"])
+        table = counted(self._study, "readings", [*COLUMNS, "mask_path"])
         stacks = defaultdict(list)
         for row in table.to_pylist():
-            if row["mask_path"] and (self._study / row["mask_path"]).is_file():
-                stacks[_stack_id(row)].append(row)
+            if row["mask_path"]:
+                stacks[whole_id(row["reading_id"])].append(row)
         if not stacks:
             raise UserError(
                 f"{self._study} has no masks. Make them with `engine process STUDY --images DIR --out NEW`."
@@ -57,18 +53,18 @@ class Masks:
                 with discreetly(rows[0]["image_id"], "exported"):
                     index += [{"file": name} | {key: row[key] for key in COLUMNS} for row, name in self._write(rows)]
             except UserError as error:
-                self.failures.append(f"Reading {_stack_id(rows[0])}: {error}")
+                self.failures.append(f"Reading {whole_id(rows[0]['reading_id'])}: {error}")
         if not index:
             raise UserError(f"No mask could be exported. {self.failures[0]}")
         write_csv(self._out / "masks.csv", [pa.Table.from_pylist(index)])
-        if missing := len(table) - sum(map(len, stacks.values())):
+        if missing := len(set(map(whole_id, table["reading_id"].to_pylist()))) - len(stacks):
             yield f"Readings without a mask are left out: {missing}. The study's `masks` table gives reasons."
         if flagged := sum(bool(row["flags"]) for row in index):
             yield f"Masks of flagged readings: {flagged}. See `flags` in masks.csv."
 
     def _write(self, rows: list[Row]) -> Iterator[tuple[Row, str]]:
         description = f"Mask from {_ORIGINS.get(rows[0]['origin'], 'gaze')}"
-        if self._open is None:
+        if self._folder is None:
             info = PngInfo()
             info.add_text("Description", description)
             encoded = [io.BytesIO() for _ in rows]  # all before any is written, so that no stack is left in part
@@ -79,19 +75,29 @@ class Masks:
                 (self._out / (name := f"{row['reading_id']}.png")).write_bytes(file.getvalue())
                 yield row, name
             return
-        image = self._open(rows[0]["image_id"])
+        image = self._image(self._folder, rows[0])
         by_slice = {row["slice"] or 0: row for row in rows}
         masks = {index: self._read(row, image) for index, row in sorted(by_slice.items())}
         files: list[tuple[list[int], Callable[[Path], None]]]
         if self._kind == "nifti":
-            ending, files = ".nii.gz", [(s, v.to_filename) for s, v in volumes(masks, planes(image), description)]
+            found = volumes(masks, image.planes, description)
+            ending, files = ".nii.gz", [(s, as_stored(volume, image).to_filename) for s, volume in found]
         else:
-            segs = self._segs.segmentations(masks, planes(image), image.name, description)
+            segs = self._segs.segmentations(masks, image.planes, image.name, description)
             ending, files = ".dcm", [(s, seg.save_as) for s, seg in segs]
         for slices, save in files:
-            name = (_stack_id(rows[0]) if len(files) == 1 else by_slice[slices[0]]["reading_id"]) + ending
+            name = (whole_id(rows[0]["reading_id"]) if len(files) == 1 else by_slice[slices[0]]["reading_id"]) + ending
             save(self._out / name)
             yield from ((by_slice[index], name) for index in slices)
+
+    def _image(self, folder: ImageFolder, row: Row) -> Image:
+        """The one that was read, unless the study was made with a reduced copy of one that --images holds."""
+        read = folder.open(row["image_id"], row["reading_id"])
+        if self._copies and self._copies.find(row["image_id"]):
+            other = self._copies.open(row["image_id"], row["reading_id"])
+            if other.size_px != read.size_px and _is_scaled_copy(read, other, row["slice"]):
+                return other
+        return read
 
     def _read(self, row: Row, image: Image | None) -> Bools:
         pixels = open_image(self._study / row["mask_path"]).pixels()
@@ -111,7 +117,10 @@ class Masks:
 _ORIGINS = {"simulated": "simulated gaze", "mouse": "mouse movement"}
 
 
-def _stack_id(row: Row) -> str:
-    """What the rows of one reading of a stack have in common."""
-    reading_id: str = row["reading_id"]
-    return reading_id if row["slice"] is None else reading_id.rpartition("-s")[0]
+def _is_scaled_copy(one: Image, other: Image, slice: int | None) -> bool:
+    if one.n_slices != other.n_slices or not same_shape(one.size_px, other.size_px):
+        return False
+    size = min(one.size_px, other.size_px, (256, 256))
+    pictures = (PIL.Image.fromarray(each.pixels(slice)).convert("L") for each in (one, other))
+    a, b = (np.asarray(picture.resize(size)).ravel() for picture in pictures)
+    return bool(a.std() and b.std() and np.corrcoef(a, b)[0, 1] > 0.99)  # two people's chests stay far below that

@@ -17,7 +17,7 @@ from pydicom.sr.coding import Code
 from pydicom.valuerep import format_number_as_ds
 
 from engine.arrays import Bools, Floats
-from engine.export.geometry import Plane, stacking
+from engine.images.geometry import Plane, stacking
 
 SOFTWARE = "gaze-engine"
 ABNORMAL = Code("49755003", "SCT", "Morphologically Abnormal Structure")

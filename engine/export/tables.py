@@ -1,6 +1,7 @@
 """A study as CSV files that are safe to open in a spreadsheet."""
 
 import codecs
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -12,11 +13,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from engine import study as studies
-from engine.corrections import counted_readings
 from engine.export.cells import escape
-from engine.export.session import BLOCK_ROWS, Block, Session
+from engine.export.outline import BLOCK_ROWS, Block, Outline
 from engine.messages import Event, Fault
+from engine.study import format1, queries
+from engine.study.parquet import format_of
+from engine.study.paths import journal_paths, table_files
+from engine.study.tables import concat_rows, table_parts
 
 # What `engine process` needs beside each fixation, to make the same readings of them again.
 OF_READING = ("session_id", "reader_id", "width_px", "height_px", "reader_label", "origin")
@@ -26,22 +29,30 @@ _NOTES = pa.schema({"t_s": pa.float64(), "event": pa.string(), "fault": pa.strin
 
 def export_csv(study: Path, out: Path, track: Callable[[list[Path]], Iterable[Path]]) -> Iterator[str]:
     """Write the files, and yield notes for the user."""
-    with_reading = _joiner(counted_readings(study, ["reading_id", "image_id", *OF_READING]).combine_chunks())
+    readings = queries.counted(study, "readings", ["reading_id", "image_id", "case_id", *OF_READING], practice=True)
+    cases = queries.counted(study, "cases", ["case_key", "case_id", "origin"], practice=True)
+    with_reading, with_case = _joiner(readings, "reading_id"), _joiner(cases, "case_key")
     lengths = []
-    for folder in sorted(study.iterdir()):
-        if folder.name == "private" or not (files := studies.table_files(study, folder.name)):
+    for name in sorted({folder.name for folder in study.iterdir()}.union(format1.NEW_TABLES) - {"private"}):
+        files, derived = table_files(study, name), format1.derive(study, name) if name in format1.NEW_TABLES else []
+        if not files and not derived:
             continue
         schemas = {schema.serialize().to_pybytes(): schema for schema in map(_columns, files)}
-        empty = studies.joined([schema.empty_table() for schema in schemas.values()])
-        tables = _tables(files, empty.select([name for name in empty.column_names if name != "dwell_s"]), BLOCK_ROWS)
-        if "reading_id" in empty.column_names and folder.name != "corrections":
+        empty = concat_rows(
+            [schema.empty_table() for schema in (*schemas.values(), *(each.schema for each in derived))]
+        )
+        wanted = empty.select([column for column in empty.column_names if column != "dwell_s"])
+        tables = map(functools.partial(queries.with_existing_masks, study), _tables(files, wanted, BLOCK_ROWS, derived))
+        if "reading_id" in empty.column_names and name != "corrections":
             tables = map(with_reading, tables)
-        lengths.append(write_csv(out / f"{folder.name}.csv", tables))
+        elif "case_key" in empty.column_names:
+            tables = map(with_case, tables)
+        lengths.append(write_csv(out / f"{name}.csv", tables))
         if "dwell_s" in empty.column_names:
             grids = _tables(files, empty.select(["reading_id", "dwell_s"]), 1024)
             lengths.append(write_csv(out / "dwell.csv", map(_dwell, map(with_reading, grids))))
-    for path in track(studies.journals(study)):
-        if (session := Session(path)).eyes:
+    for path in track(journal_paths(study)):
+        if (session := Outline(path)).eyes:
             (out / "samples").mkdir(exist_ok=True)
             lengths.append(write_csv(out / "samples" / f"{path.stem}.csv", _samples(session)))
             (out / "samples" / f"{path.stem}.screen.json").write_bytes(msgspec.json.encode(session.screen))
@@ -73,33 +84,41 @@ def _cells(column: pa.Array) -> pa.Array:
 
 
 def _columns(path: Path) -> pa.Schema:
-    return pq.read_schema(path).remove_metadata()
+    with pq.ParquetFile(path) as file:
+        schema = format1.read_file(path, file, None).schema if format_of(file) == 1 else file.schema_arrow
+    return schema.remove_metadata()
 
 
-def _tables(files: list[Path], empty: pa.Table, min_rows: int) -> Iterator[pa.Table]:
+def _tables(files: list[Path], empty: pa.Table, min_rows: int, first: Iterable[pa.Table] = ()) -> Iterator[pa.Table]:
     """Pieces of a useful size with the columns of `empty`, however small the study's files are; at least one."""
-    parts, rows = [empty], 0
-    for part in studies.pieces(files, empty.column_names):
+    parts, rows = [empty, *first], 0
+    for part in table_parts(files, empty.column_names):
         parts.append(part)
         if (rows := rows + len(part)) >= min_rows:
-            yield studies.joined(parts)
+            yield concat_rows(parts)
             parts, rows = [empty], 0
-    yield studies.joined(parts)
+    yield concat_rows(parts)
 
 
-def _joiner(readings: pa.Table) -> Callable[[pa.Table], pa.Table]:
-    """Adds their readings' columns to rows. Those of a reading that is still open, or superseded, are left out."""
-    numbers = {reading_id: number for number, reading_id in enumerate(readings["reading_id"].to_pylist())}
+def _joiner(counted: pa.Table, key: str) -> Callable[[pa.Table], pa.Table]:
+    """Gives rows the ids and columns of their reading or case. Those of one that is open or superseded are left out."""
+    counted = counted.combine_chunks()
+    numbers = {value: number for number, value in enumerate(counted[key].to_pylist())}
 
-    def with_reading(table: pa.Table) -> pa.Table:
-        ids = table["reading_id"].combine_chunks().dictionary_encode()
+    def join(table: pa.Table) -> pa.Table:
+        ids = table[key].combine_chunks().dictionary_encode()
         places = pa.array(map(numbers.get, ids.dictionary.to_pylist()), pa.int64()).take(ids.indices)
-        table, own = table.filter(places.is_valid()), readings.take(places.drop_null())
+        kept = pc.or_(places.is_valid(), ids.is_null())  # a remark need not belong to a case
+        table, own = table.filter(kept), counted.take(places.filter(kept))
         columns = dict(zip(table.column_names, table.columns, strict=True))
-        columns |= {name: own[name] for name in OF_READING if name not in columns}
-        return pa.table(columns | ({"image_id": own["image_id"]} if "image_id" in columns else {}))
+        added = {name: own[name] for name in own.column_names if name in OF_READING and name not in columns}
+        return pa.table(
+            columns
+            | added
+            | {name: own[name] for name in ("image_id", "case_id") if name in columns and name in own.column_names}
+        )
 
-    return with_reading
+    return join
 
 
 def _dwell(readings: pa.Table) -> pa.Table:
@@ -115,32 +134,41 @@ def _dwell(readings: pa.Table) -> pa.Table:
     return pa.table({"reading_id": own["reading_id"], **cells, "origin": own["origin"]})
 
 
-def _samples(session: Session) -> Iterator[pa.Table]:
+def _samples(session: Outline) -> Iterator[pa.Table]:
     """Samples, and between them a row for each event and fault, which map gaze to the image and flag it."""
-    starts_s = np.array([shown.start_s for shown in session.shown])
-    ends_s = np.array([*(shown.end_s for shown in session.shown), -math.inf])
-    ids = {key: pa.array([getattr(s, key) for s in session.shown], pa.string()) for key in ("image_id", "reader_id")}
+    # Two columns cannot say where gaze fell among several panes, so they are left empty then. The events can.
+    starts_s = np.array([pane.start_s for pane in session.shown])
+    ends_s = np.array([*(pane.end_s for pane in session.shown), -math.inf])
+    shared_s = np.maximum.accumulate([-math.inf, *ends_s[:-1]])  # until when an earlier image is still on the screen
+    ids = {
+        "image_id": pa.array([pane.shown.image_id for pane in session.shown], pa.string()),
+        "reader_id": pa.array([pane.case.first.reader_id for pane in session.shown], pa.string()),
+    }
     for block in session.blocks():
         table = _interleave(block)
         t_s = table["t_s"].to_numpy()
         latest = np.searchsorted(starts_s, t_s, side="right") - 1
-        places = pa.array(latest, mask=t_s >= ends_s[latest])
+        places = pa.array(latest, mask=(t_s >= ends_s[latest]) | (t_s < shared_s[latest]))
         for key, values in ids.items():
             table = table.add_column(table.column_names.index("event"), key, values.take(places))
         yield table.append_column("origin", pa.repeat(session.origin, len(table)))
 
 
 def _interleave(block: Block) -> pa.Table:
-    eyes = block.eyes_px
+    eyes = block.gaze.eyes_px
     seen = np.isfinite(eyes).all(axis=2, keepdims=True)
     with np.errstate(invalid="ignore"):
         mean = np.where(seen, eyes, 0).sum(axis=1) / seen.sum(axis=1)
-    columns = {"t_s": block.t_s, "x_px": mean[:, 0], "y_px": mean[:, 1]}
+    columns = {"t_s": block.gaze.t_s, "x_px": mean[:, 0], "y_px": mean[:, 1]}
     if eyes.shape[1] == 2:
         columns |= dict(zip(("left_x_px", "left_y_px", "right_x_px", "right_y_px"), eyes.reshape(-1, 4).T, strict=True))
+    for name, values in block.gaze.channels.items():
+        columns |= dict(
+            zip([name] if values.shape[1] == 1 else [f"left_{name}", f"right_{name}"], values.T, strict=True)
+        )
     notes = pa.Table.from_pylist([_note_row(note) for note in block.notes], _NOTES)
     table = pa.concat_tables([pa.table(columns), notes], promote_options="default")
-    places = np.searchsorted(np.maximum.accumulate(block.t_s), notes["t_s"])
+    places = np.searchsorted(np.maximum.accumulate(block.gaze.t_s), notes["t_s"])
     return table.take(np.insert(np.arange(len(eyes)), places, len(eyes) + np.arange(len(notes))))
 
 

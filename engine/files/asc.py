@@ -18,6 +18,7 @@ from engine.files.recording import Recording, Request
 from engine.files.samples import FILLS_SCREEN, Piece, Shown, sample_recording
 from engine.files.table import Chunk, Table, runs
 from engine.files.text import Text
+from engine.messages import Gaze
 
 MAX_MESSAGES = 1_000_000  # of those that are used; a trial has about ten
 
@@ -60,7 +61,7 @@ def read_asc(request: Request, text: Text) -> Recording:
             in_force = setup_lines.searchsorted(line + rows) - 1
             for stretch in runs(len(rows), in_force):
                 setup = setups[in_force[stretch.start]]
-                t_ms, eyes_px = _samples(text, setup, lines.take(rows[stretch]), line + rows[stretch], block)
+                t_ms, eyes_px, pupils = _samples(text, setup, lines.take(rows[stretch]), line + rows[stretch], block)
                 if setup.rate_hz == 2000:  # unless edf2asc is given -ftime, it stamps two samples alike
                     t_ms, last_ms = t_ms + 0.5 * (np.diff(t_ms, prepend=last_ms) == 0), t_ms[-1]
                 if setup.box:
@@ -68,14 +69,16 @@ def read_asc(request: Request, text: Text) -> Recording:
                     eyes_px = (eyes_px - setup.box[:2]) * signs * np.divide(screen.size_px, _size_px(setup.box))
                 if both_eyes and setup.eyes != "LR":
                     eyes_px = np.insert(eyes_px, int(setup.eyes == "L"), np.nan, axis=1)
+                    pupils = np.insert(pupils, int(setup.eyes == "L"), np.nan, axis=1)
+                gaze = Gaze(t_ms / 1e3, eyes_px, {"pupil_au": pupils})
                 showing = mark_ms.searchsorted(t_ms, side="right") - 1
                 for run in runs(len(t_ms), showing):
-                    yield Piece(t_ms[run] / 1e3, eyes_px[run], marks[showing[run.start]][1])
+                    yield Piece(gaze.part(run), marks[showing[run.start]][1])
 
     return sample_recording("EyeLink ASC", request, screen, pieces, text.progress)
 
 
-def _samples(text: Text, setup: _Setup, rows: pa.Array, lines: Ints, block: str) -> tuple[Floats, Floats]:
+def _samples(text: Text, setup: _Setup, rows: pa.Array, lines: Ints, block: str) -> tuple[Floats, Floats, Floats]:
     """Time, then x, y and pupil for each eye. Optional columns, which vary, come after these."""
     if not setup.eyes:
         raise text.error("no START line says which eyes these are. Run edf2asc without -s.", lines[0])
@@ -84,9 +87,10 @@ def _samples(text: Text, setup: _Setup, rows: pa.Array, lines: Ints, block: str)
     if (short := pc.list_value_length(cells).to_numpy() < len(names)).any():
         problem = f"this sample has fewer than {len(names)} values. Delete the line if it was cut off."
         raise text.error(problem, lines[short.argmax()])
-    columns = {name: pc.list_element(cells, i) for i, name in enumerate(names) if "pupil" not in name}
+    columns = {name: pc.list_element(cells, i) for i, name in enumerate(names)}
     chunk = Chunk(Table(text, names, "\t", 0), columns, lines, block)
-    return chunk.numbers("time", required=True), chunk.points(*list(columns)[1:])
+    points, pupils = [name for name in names[1:] if "pupil" not in name], map(chunk.numbers, names[3::3])
+    return chunk.numbers("time", required=True), chunk.points(*points), np.column_stack(list(pupils))
 
 
 def _size_px(box: tuple[float, ...]) -> tuple[int, int]:

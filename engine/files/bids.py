@@ -16,7 +16,7 @@ from engine.files.recording import PER_SECOND, Recording, Request, origin_of
 from engine.files.samples import FILLS_SCREEN, Piece, Shown, faults_of, image_on, sample_recording, viewer_events
 from engine.files.table import Table, key, table_with
 from engine.files.text import Text
-from engine.messages import Event, Fault
+from engine.messages import Event, Fault, Gaze
 from engine.screen import Screen
 
 MAX_SIDECAR_BYTES = 10_000_000
@@ -53,6 +53,7 @@ class _Sidecar(msgspec.Struct):
     StimulusPresentation: _Display = msgspec.field(default_factory=_Display)
     timestamp: _Column = msgspec.field(default_factory=_Column)
     x_coordinate: _Column = msgspec.field(default_factory=_Column)
+    pupil_size: _Column = msgspec.field(default_factory=_Column)
 
 
 def is_physio(path: Path) -> bool:
@@ -85,12 +86,12 @@ def read_physio(request: Request) -> Recording:
         size_mm=None if size == "n/a" else tuple(round(side * 1e3, 6) for side in size),
         distance_mm=None if distance == "n/a" else round(math.hypot(*np.ravel(distance)) * 1e3, 6),
     )
-    eyes = [_Eye(replace(request, path=path), screen, display.screen_origin) for path in paths]
+    eyes = [_EyeFile(replace(request, path=path), screen, display.screen_origin) for path in paths]
 
     def pieces() -> Iterator[Piece]:
-        if len(eyes) == 1:
-            return (Piece(rows[:, 0], rows[:, None, 1:], Shown("", reader_id)) for rows in eyes[0].rows())
-        return (Piece(t_s, eyes_px, Shown("", reader_id)) for t_s, eyes_px in _paired(request, *eyes))
+        for rows in (rows[:, None] for rows in eyes[0].rows()) if len(eyes) == 1 else _paired(request, *eyes):
+            channels = {name: rows[:, :, column] for column, name in enumerate(eyes[0].measured.values(), 3)}
+            yield Piece(Gaze(rows[:, 0, 0], rows[:, :, 1:3], channels), Shown("", reader_id))
 
     subject = re.match(r"sub-([^_]+)", paths[0].name)
     sidecar = eyes[0].sidecar
@@ -102,7 +103,7 @@ def read_physio(request: Request) -> Recording:
     return replace(recording, messages=chain(faults, recording.messages), origin=origin_of(sidecar.GazeOrigin))
 
 
-class _Eye:
+class _EyeFile:
     def __init__(self, request: Request, screen: Screen, origin: list[str]) -> None:
         self.text, self.sidecar = Text(request.path), _sidecar(request.path, "physio")
         self.table = Table(self.text, self.sidecar.Columns, "\t", 0)
@@ -115,6 +116,9 @@ class _Eye:
         if unit != "px" and unit not in _MM:
             raise request.error(f"x_coordinate has the Units {unit[:24]!r}. It needs pixel, mm, cm or m.")
         self.scale = np.divide(screen.size_px, screen.size_mm) * _MM[unit] if unit in _MM else np.ones(2)
+        pupil = "pupil_mm" if self.sidecar.pupil_size.unit == "mm" else "pupil_au"
+        measured = {"pupil_size": pupil, "pupil_size_au": "pupil_au", "eye_distance": "distance_mm"}
+        self.measured = {column: name for column, name in measured.items() if self.table.has(column)}
         corner = {side.lower() for side in origin}
         if len(corner & {"top", "bottom"}) != 1 or len(corner & {"left", "right"}) != 1:
             raise request.error(
@@ -125,22 +129,25 @@ class _Eye:
         self.scale, self.origin_px = np.where(flipped, -self.scale, self.scale), flipped * screen.size_px
 
     def rows(self) -> Iterator[Floats]:
-        """(n, 3): seconds, and pixels from the top left."""
-        for chunk in self.table.chunks(["timestamp", "x_coordinate", "y_coordinate"]):
+        """Columns of seconds, pixels from the top left, and what else is `measured`."""
+        for chunk in self.table.chunks(["timestamp", "x_coordinate", "y_coordinate", *self.measured]):
             xy_px = chunk.points("x_coordinate", "y_coordinate")[:, 0] * self.scale + self.origin_px
-            yield np.column_stack([chunk.numbers("timestamp", required=True) / self.per_second, xy_px])
+            t_s = chunk.numbers("timestamp", required=True) / self.per_second
+            yield np.column_stack([t_s, xy_px, *map(chunk.numbers, self.measured)])
 
 
-def _paired(request: Request, left: _Eye, right: _Eye) -> Iterator[tuple[Floats, Floats]]:
+def _paired(request: Request, left: _EyeFile, right: _EyeFile) -> Iterator[Floats]:
+    """(n, 2, columns)."""
     error = request.error("its two eyes' files differ in their timestamps. Move one eye's file elsewhere.")
-    others, held = right.rows(), np.empty((0, 3))
+    left.measured = right.measured = {key: name for key, name in left.measured.items() if key in right.measured}
+    others, held = right.rows(), np.empty((0, 3 + len(left.measured)))
     for rows in left.rows():
         while len(held) < len(rows) and (more := next(others, None)) is not None:
             held = np.concatenate([held, more])
         match, held = held[: len(rows)], held[len(rows) :]
         if len(match) < len(rows) or (np.abs(match[:, 0] - rows[:, 0]) > 1e-3).any():
             raise error
-        yield rows[:, 0], np.stack([rows[:, 1:], match[:, 1:]], axis=1)
+        yield np.stack([rows, match], axis=1)
     if len(held) or next(others, None) is not None:
         raise error
 

@@ -1,15 +1,18 @@
 """Gazepoint's CSV exports, and the data set of Karargyris et al. (2021) that is made of them."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 
 from engine.arrays import Floats
-from engine.files.dumps import to_pixels
+from engine.files.dumps import checked_shares
 from engine.files.fixations import Rows, durations, fixation_recording, image_ids
 from engine.files.recording import Recording, Request
-from engine.files.samples import FILLS_SCREEN, Piece, Shown, sample_recording
+from engine.files.samples import FILLS_SCREEN, Piece, Shown, find_measured, measured_in, sample_recording
 from engine.files.table import Chunk, Table, runs, table_with
+from engine.messages import Gaze
+from engine.screen import Units
 
 _TIME = r"time(_\d.*|_in_secs)?"  # TIME(2026/02/20 01:26:38.946)
 _KARARGYRIS_SCREEN_PX = np.array([1920, 1080])
@@ -33,16 +36,18 @@ def read_export(request: Request, table: Table) -> Recording:
         request.note("It has no BPOGX, so gaze is FPOGX, which Gazepoint has already filtered into fixations.")
     time, x, y = table.need("TIME", _TIME), table.need(f"{point}X"), table.need(f"{point}Y")
     valid, screen = table.find(f"{point.lower()}v"), request.geometry()
+    units = Units("normalized", "top_left", screen.size_px)
+    measured = find_measured(table, "lr", pupil_mm="{eye}pmm", pupil_au="{eye}pd")
 
     def pieces() -> Iterator[Piece]:
-        for chunk in table.chunks([time, x, y, valid, media, media_id]):
+        for chunk in table.chunks([time, x, y, valid, media, media_id, *chain(*measured.values())]):
             t_s, shares = chunk.numbers(time, required=True), chunk.points(x, y)
             shares[chunk.optional(valid) == 0] = np.nan
-            eyes_px = to_pixels(request, shares, screen.size_px)
+            gaze = Gaze(t_s, checked_shares(request, shares), measured_in(chunk, measured), units)
             names, trials = chunk.ids(media), chunk.ids(media_id)
             for run in runs(len(chunk), names, trials):
                 shown = Shown(names[run.start].as_py(), trial=trials[run.start].as_py())
-                yield Piece(t_s[run], eyes_px[run], shown)
+                yield Piece(gaze.part(run), shown)
 
     return sample_recording("Gazepoint samples", request, screen, pieces, table.text.progress)
 

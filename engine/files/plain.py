@@ -9,8 +9,18 @@ import numpy as np
 
 from engine.arrays import Floats
 from engine.files.recording import UNIT_SUFFIX, Recording, Request, origin_of
-from engine.files.samples import Piece, Shown, faults_of, is_event, sample_recording, viewer_events
+from engine.files.samples import (
+    Piece,
+    Shown,
+    faults_of,
+    find_measured,
+    is_event,
+    measured_in,
+    sample_recording,
+    viewer_events,
+)
 from engine.files.table import Table, runs
+from engine.messages import CHANNELS, Gaze
 from engine.screen import Screen
 
 TIME = ("t_s", f"(t|time|timestamp|time_stamp){UNIT_SUFFIX}")
@@ -35,23 +45,26 @@ def read_samples(request: Request, table: Table) -> Recording:
     # Events say where each image lay, which the two id columns cannot.
     image, reader = (None, None) if sent else (table.find("image_id"), table.find("reader_id"))
     fault = "fault" if table.has("fault", "fault_s") else None
+    measured = find_measured(table, ("left_", "right_"), **{name: "({eye})?" + name for name in CHANNELS})
+    numeric = [time, *points, *chain(*measured.values())]
 
     def pieces() -> Iterator[Piece]:
         in_pixels = False
-        for chunk in table.chunks([time, *points, image, reader, "event" if sent else None, fault], [time, *points]):
+        for chunk in table.chunks([*numeric, image, reader, "event" if sent else None, fault], numeric):
             chunk = chunk.where(~is_event(chunk, "event")) if sent else chunk
             chunk = chunk.where(chunk.matches(fault, "")) if fault else chunk
             if not len(chunk):
                 continue
             t_s, eyes_px = chunk.numbers(time, required=True) / per_second, chunk.points(*points)
             in_pixels = in_pixels or _in_pixels(request, eyes_px)
+            gaze = Gaze(t_s, eyes_px, measured_in(chunk, measured))
             if not image and not reader:
-                yield Piece(t_s, eyes_px, Shown("" if sent else request.stem))
+                yield Piece(gaze, Shown("" if sent else request.stem))
                 continue
             images, readers = chunk.ids(image, request.stem), chunk.ids(reader)
             for run in runs(len(chunk), images, readers):
                 shown = Shown(images[run.start].as_py(), readers[run.start].as_py())
-                yield Piece(t_s[run], eyes_px[run], shown)
+                yield Piece(gaze.part(run), shown)
 
     recording = sample_recording("plain samples", request, screen, pieces, table.text.progress, sent)
     if fault:

@@ -1,14 +1,16 @@
 """Tobii Pro Lab's data export. Column names may end in a unit, as in `Gaze point X [DACS px]`, or not."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from engine.arrays import Floats
 from engine.files.recording import UNIT_SUFFIX, Recording, Request
-from engine.files.samples import FILLS_SCREEN, Piece, Shown, sample_recording
+from engine.files.samples import FILLS_SCREEN, Piece, Shown, find_measured, measured_in, sample_recording
 from engine.files.table import Chunk, Table, runs
+from engine.messages import Gaze
 
 _PX = "(_(dacs|rcs)?_?px)?"
 _MM = "_(dacs|rcs)?_?mm"
@@ -44,16 +46,21 @@ def read_export(request: Request, table: Table) -> Recording:
     per_second = request.per_second(time) if time[-3:] in ("_ms", "_us") else _per_second(table, time)
     if per_second == 1e3:  # whole milliseconds are too coarse for velocities
         fine_time = table.find("eyetracker_timestamp(_us)?")
+    distance = "eye_position_{eye}_z" + f"({_MM})?"
+    measured = find_measured(table, _EYES, pupil_mm="pupil_diameter_{eye}(_mm)?", distance_mm=distance)
 
     def pieces() -> Iterator[Piece]:
         recording, offset_s = None, 0.0
-        for chunk in _samples(table, time, fine_time, *points, *validities, *names, *places):
+        for chunk in _samples(
+            table, time, fine_time, *points, *validities, *names, *places, *chain(*measured.values())
+        ):
             t_s, eyes_px = chunk.numbers(time, required=True) / per_second, chunk.points(*points)
             fine_s = chunk.optional(fine_time) / 1e6
             for eye, validity in enumerate(validities):
                 if validity:
                     eyes_px[chunk.matches(validity, "invalid"), eye] = np.nan
             ids, numbers = [chunk.ids(name) for name in names], [chunk.optional(place) for place in places]
+            gaze = Gaze(t_s, eyes_px, measured_in(chunk, measured))
             for run in runs(len(chunk), *ids, *numbers):
                 image_id, reader_id, *trial = (column[run.start].as_py() for column in ids)
                 rect, size, resolution = np.split(np.array([column[run.start] for column in numbers]), [4, 6])
@@ -68,7 +75,7 @@ def read_export(request: Request, table: Table) -> Recording:
                 else:
                     known = None if np.isnan(size).any() else tuple(size)
                     shown = Shown(image_id, reader_id, _rect(request, rect, screen.size_px), known, trial)
-                yield Piece(t_s[run], eyes_px[run], shown)
+                yield Piece(gaze.part(run), shown)
 
     return sample_recording("Tobii Pro Lab export", request, screen, pieces, table.text.progress)
 

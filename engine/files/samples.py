@@ -38,8 +38,7 @@ class Shown(NamedTuple):
 class Piece(NamedTuple):
     """One or more consecutive samples, during which nothing changed."""
 
-    t_s: Floats
-    eyes_px: Floats  # (n, eyes, 2)
+    gaze: Gaze
     shown: Shown
     target_px: tuple[float, float] | None = None
 
@@ -68,7 +67,7 @@ def sample_recording(
     if not named:
         request.note("It names no image, so it is one reading of the whole screen.")
         source = (p._replace(shown=p.shown._replace(image_id=request.stem)) for p in source)
-    messages = (g for p in source for g in _gaze(p.t_s, p.eyes_px)) if viewed else _cut(request, screen, source)
+    messages = (g for p in source for g in _gaze(p.gaze)) if viewed else _cut(request, screen, source)
     return Recording(name, screen, request.notes, _merge(sent, messages) if sent else messages, progress)
 
 
@@ -109,7 +108,7 @@ def _merge(sent: Sequence[Event], messages: Iterator[Input]) -> Iterator[Input]:
             while waiting and waiting[0].t_s <= reached_s[done]:
                 yield waiting.popleft()
             stop = int(reached_s.searchsorted(waiting[0].t_s)) if waiting else len(reached_s)
-            yield Gaze(message.t_s[done:stop], message.eyes_px[done:stop])
+            yield message.part(slice(done, stop))
             done = stop
     yield from waiting
 
@@ -122,18 +121,18 @@ def _cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[
     shown, target, seen, between = None, None, set(), 0
     shift_s, start_s, end_s = 0.0, -np.inf, -np.inf
     for piece in _split_at_steps(request, pieces):
-        changed, raw_s = piece.shown != shown, float(piece.t_s[0])
+        changed, raw_s = piece.shown != shown, float(piece.gaze.t_s[0])
         ahead_s = raw_s + shift_s - end_s
         if changed and shown and ahead_s < max(-STEP_S, (start_s - end_s) / 2):
             request.note("Time restarts between stimuli; later ones are shifted to follow the earlier.")
             shift_s = end_s + RESTART_GAP_S - raw_s
         elif ahead_s < -STEP_S:
             request.note("Its clock steps back within a reading; later times are shifted to follow on.")
-            shift_s = end_s + np.ptp(piece.t_s[:2]) - raw_s
+            shift_s = end_s + np.ptp(piece.gaze.t_s[:2]) - raw_s
             yield Fault(end_s, end_s, "clock_step")
         elif ahead_s > STEP_S > abs(raw_s - end_s):  # the clock has stepped forward again
             shift_s = 0.0
-        t_s = piece.t_s + shift_s
+        t_s = piece.gaze.t_s + shift_s
         first_s = max(float(t_s[:16].min()), end_s)  # neighbours may be swapped
         if target and (changed or piece.target_px != target):
             yield Event.of(end_s, "target_off")
@@ -148,7 +147,7 @@ def _cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[
             yield Event.of(first_s, "target_on", x_px=piece.target_px[0], y_px=piece.target_px[1])
         shown, target = piece.shown, piece.target_px
         between += 0 if shown.image_id else len(t_s)
-        yield from _gaze(t_s, piece.eyes_px)
+        yield from _gaze(msgspec.structs.replace(piece.gaze, t_s=t_s))
         last_s = float(t_s[-16:].max())
         end_s = max(end_s, last_s + 1e-6, math.nextafter(last_s, math.inf))
     if target:
@@ -164,23 +163,36 @@ def _cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[
 def _split_at_steps(request: Request, pieces: Iterable[Piece]) -> Iterator[Piece]:
     singles = 0
     for piece in pieces:
-        steps = np.flatnonzero(np.abs(np.diff(piece.t_s)) > STEP_S) + 1
-        for start, stop in pairwise([0, *steps.tolist(), len(piece.t_s)]):
+        steps = np.flatnonzero(np.abs(np.diff(piece.gaze.t_s)) > STEP_S) + 1
+        for start, stop in pairwise([0, *steps.tolist(), len(piece.gaze.t_s)]):
             singles = singles + 1 if stop - start == 1 else 0
             if singles == 20:
                 raise request.error(
                     "time jumps, or the image or the reader changes, with every row. Sort the rows by "
                     "reader, image and time, and check the unit of time."
                 )
-            yield piece._replace(t_s=piece.t_s[start:stop], eyes_px=piece.eyes_px[start:stop])
+            yield piece._replace(gaze=piece.gaze.part(slice(start, stop)))
 
 
-def _gaze(t_s: Floats, eyes_px: Floats) -> Iterator[Gaze]:
-    for i in range(0, len(t_s), CHUNK_SAMPLES):
-        eyes = np.array(eyes_px[i : i + CHUNK_SAMPLES], np.float64, order="C")
-        lost = np.flatnonzero(~(np.abs(eyes) < LOST_PX))
+def _gaze(gaze: Gaze) -> Iterator[Gaze]:
+    """Copies, as kernels want them."""
+    for i in range(0, len(gaze.t_s), CHUNK_SAMPLES):
+        part = gaze.part(slice(i, i + CHUNK_SAMPLES))
+        eyes = np.array(part.eyes, np.float64, order="C")
+        lost = np.flatnonzero(~(np.abs(part.eyes_px) < LOST_PX))
         eyes.reshape(-1, 2)[lost // 2] = np.nan
-        yield Gaze(np.array(t_s[i : i + CHUNK_SAMPLES], np.float64), eyes)
+        channels = {name: np.array(values, np.float64, order="C") for name, values in part.channels.items()}
+        yield Gaze(np.array(part.t_s, np.float64), eyes, channels, part.units)
+
+
+def find_measured(table: Table, eyes: Iterable[str], **patterns: str) -> dict[str, list[str]]:
+    """The columns of each of the CHANNELS that the table has. In a pattern, `{eye}` stands for each of `eyes`."""
+    found = {name: [table.find(pattern.format(eye=eye)) for eye in eyes] for name, pattern in patterns.items()}
+    return {name: list(dict.fromkeys(filter(None, columns))) for name, columns in found.items() if any(columns)}
+
+
+def measured_in(chunk: Chunk, columns: dict[str, list[str]]) -> dict[str, Floats]:
+    return {name: np.stack([chunk.numbers(column) for column in own], axis=1) for name, own in columns.items()}
 
 
 def image_on(request: Request, screen: Screen, t_s: float, shown: Shown) -> Event:
@@ -198,7 +210,7 @@ def image_on(request: Request, screen: Screen, t_s: float, shown: Shown) -> Even
 def _rate_checked(request: Request, pieces: Iterator[Piece]) -> Iterator[Piece]:
     """A wrong unit is off by a factor of 1000, which no tracker's rate explains."""
     for piece in pieces:
-        if len(steps_s := np.abs(np.diff(piece.t_s))) < 10:
+        if len(steps_s := np.abs(np.diff(piece.gaze.t_s))) < 10:
             yield piece
         elif (step_s := np.median(steps_s)) > 0.3 or np.quantile(steps_s, 0.99) < 5e-5:
             raise request.error(

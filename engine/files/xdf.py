@@ -15,9 +15,9 @@ import pyxdf
 
 from engine.arrays import Floats
 from engine.errors import UserError
+from engine.files.layouts import Channel, Layout, recognise
 from engine.files.recording import Recording, Request
 from engine.files.samples import CHUNK_SAMPLES, Piece, Shown, sample_recording
-from engine.layouts import Channel, Layout, recognise
 from engine.messages import Event
 from engine.screen import Screen
 
@@ -26,28 +26,27 @@ EVENT_STREAM = "ReadingEvents"
 
 
 class _Gaze:
-    """Takes positions from pyxdf as it reads them, and keeps them in a nameless file instead of memory."""
+    """Takes samples from pyxdf as it reads them, and keeps them in a nameless file instead of memory."""
 
     def __init__(self, header: dict[str, Any], screen: Screen) -> None:
-        self.layout, self.screen = _layout(header["info"]), screen
-        self.count, self.eyes = 0, 1
+        self.layout = _layout(header["info"], screen)
+        self.count = self.size = 0
         self.file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self.file.close)
 
     def write(self, values: Floats) -> None:
-        eyes_px = self.layout.eyes_px(values, self.screen)
-        self.count, self.eyes = self.count + len(values), eyes_px.shape[1]
-        self.file.write(eyes_px.tobytes())
+        self.count, self._shape, self._dtype = self.count + len(values), values.shape[1:], values.dtype
+        self.size += self.file.write(values.tobytes())
 
     def pieces(self, t_s: Floats) -> Iterator[Piece]:
         self.file.seek(0)
         for start in range(0, len(t_s), CHUNK_SAMPLES):
             times_s = t_s[start : start + CHUNK_SAMPLES]
-            eyes_px = np.frombuffer(self.file.read(len(times_s) * self.eyes * 16))
-            yield Piece(times_s, eyes_px.reshape(-1, self.eyes, 2), Shown())
+            values = np.frombuffer(self.file.read(len(times_s) * self.size // self.count), self._dtype)
+            yield Piece(self.layout.gaze(times_s, values.reshape(-1, *self._shape)), Shown())
 
     def progress(self) -> float:
-        return self.file.tell() / (self.count * self.eyes * 16)
+        return self.file.tell() / self.size
 
 
 def read_xdf(request: Request) -> Recording:
@@ -126,14 +125,14 @@ def _events(request: Request, tracker: dict[str, Any], viewers: list[dict[str, A
     return sent
 
 
-def _layout(info: dict[str, Any]) -> Layout:
+def _layout(info: dict[str, Any], screen: Screen) -> Layout:
     def child(node: Any, name: str) -> Any:
         return (node.get(name) or [None])[0] if isinstance(node, dict) else None
 
     described = child(child(info, "desc"), "channels")
     nodes = described.get("channel", []) if isinstance(described, dict) else []
     channels = [Channel(*(str(child(node, key) or "").strip() for key in Channel._fields)) for node in nodes]
-    return recognise(str(child(info, "name")), channels[: int(child(info, "channel_count"))])
+    return recognise(str(child(info, "name")), channels[: int(child(info, "channel_count"))], screen)
 
 
 @contextmanager

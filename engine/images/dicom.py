@@ -1,7 +1,8 @@
 """DICOM files and series, and the greyscale pipeline of PS3.3 C.11."""
 
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pydicom
@@ -11,31 +12,91 @@ from pydicom.pixels.utils import pixel_array
 
 from engine.arrays import Floats
 from engine.errors import UserError
-from engine.images.image import Curve, Frame, Image, Window
+from engine.images.geometry import Plane
+from engine.images.image import Curve, Frame, Image, Window, check_stack
+
+# What tells apart slices that lie at one place. The private tags are Siemens', GE's and Philips' b-values.
+_SORTS = (
+    *((None, key) for key in ("EchoNumbers", "EchoTime", "DiffusionBValue", 0x0019100C, 0x00431039, 0x20011003)),
+    *((None, key) for key in ("DiffusionGradientOrientation", 0x0019100E, "ImageType", "SequenceName")),
+    *((None, key) for key in ("TemporalPositionIdentifier", "AcquisitionNumber", "TriggerTime")),
+    ("MREchoSequence", "EffectiveEchoTime"),
+    ("MRDiffusionSequence", "DiffusionBValue"),
+    ("MRImageFrameTypeSequence", "FrameType"),
+    ("FrameContentSequence", "TemporalPositionIndex"),
+)
+
+
+class Slice(NamedTuple):
+    path: Path
+    header: Dataset  # patient data: never store or show it
+    frame: int | None = None  # in a file with several
+
+    def value(self, group: str | None, key: str | int) -> str:
+        found = (attributes(self.header, self.frame or 0, group) if group else self.header).get(key)
+        return str(getattr(found, "value", found))
+
+
+def slices_in(paths: list[Path], name: str) -> list[Slice]:
+    """The frames of one file, or the files of a series in rising order along its slice normal."""
+    files = [Slice(path, pydicom.dcmread(path, stop_before_pixels=True)) for path in paths]
+    files = [file for file in files if "Rows" in file.header]  # not DICOMDIR or a report
+    if not files:
+        raise UserError(f"Image '{name}' holds no DICOM image. Name an image, or the folder of a series.")
+    if len(files) > 1:
+        return [files[i] for i in _order([file.header for file in files], name)]
+    check_stack(name, count := _frames(files[0].header))
+    return [files[0]._replace(frame=frame) for frame in range(count)] if count > 1 else files
+
+
+def stacks_in(paths: list[Path], name: str) -> list["Dicom"]:
+    """One stack for each echo, b-value or phase that covers the same places."""
+    stacks = [slices_in(paths, name)]
+    for group, key in _SORTS if _repeats_places(stacks[0]) else ():
+        stacks = [part for stack in stacks for part in _split(stack, group, key)]
+    return [Dicom(stack, name, number if len(stacks) > 1 else None) for number, stack in enumerate(stacks, 1)]
+
+
+def _places(slices: list[Slice]) -> set[str]:
+    return {each.value("PlanePositionSequence", "ImagePositionPatient") for each in slices}
+
+
+def _repeats_places(slices: list[Slice]) -> bool:
+    """A cine loop, which has one place, is a stack in time."""
+    return 1 < len(_places(slices)) < len(slices)
+
+
+def _split(slices: list[Slice], group: str | None, key: str | int) -> list[list[Slice]]:
+    if not _repeats_places(slices):
+        return [slices]
+    parts = defaultdict(list)
+    for each in slices:
+        parts[each.value(group, key)].append(each)
+    places = list(map(_places, parts.values()))
+    # A tag that varies from place to place, as a trigger time may, sorts nothing.
+    sorts = all(len(own) > 1 for own in places) and sum(map(len, places)) > len(_places(slices))
+    return list(parts.values()) if sorts else [slices]
 
 
 class Dicom(Image):
-    """One file, whose slices are its frames, or a series, in rising order along its slice normal."""
-
-    def __init__(self, paths: list[Path], name: str) -> None:
-        files = [(path, pydicom.dcmread(path, stop_before_pixels=True)) for path in paths]
-        files = [(path, header) for path, header in files if "Rows" in header]  # not DICOMDIR or a report
-        if not files:
-            raise UserError(f"Image '{name}' holds no DICOM image. Name an image, or the folder of a series.")
-        if len(files) > 1:
-            files = [files[i] for i in _order([header for _, header in files], name)]
-        self.paths = [path for path, _ in files]
-        self.headers = [header for _, header in files]  # patient data: never store or show them
-        first = self.headers[0]
-        super().__init__(name, (first.Columns, first.Rows), len(files) * _frames(first))
+    def __init__(self, slices: list[Slice], name: str, part: int | None) -> None:
+        self._slices, self._first = slices, slices[0].header
+        paths = [each.path for each in (slices if slices[0].frame is None else slices[:1])]
+        super().__init__(name, (self._first.Columns, self._first.Rows), len(slices), paths, part)
 
     @property
     def patient(self) -> str | None:
-        return str(self.headers[0].get("PatientID") or "") or None
+        return str(self._first.get("PatientID") or "") or None
+
+    def _planes(self) -> list[Plane]:
+        return [_plane(header, frame) for _, header, frame in self._slices]
+
+    def _aspect(self) -> tuple[float, float]:
+        ratio = _numbers(self._first.get("PixelAspectRatio"), 2)
+        return (ratio[1], ratio[0]) if ratio is not None and ratio.min() > 0 else (1.0, 1.0)
 
     def _decode(self, index: int) -> Frame:
-        file, frame = (index, 0) if len(self.paths) > 1 else (0, index)
-        path, header = self.paths[file], self.headers[file]
+        (path, header, _), frame = self._slices[index], self._slices[index].frame or 0
         deflated = header.file_meta.TransferSyntaxUID.is_deflated  # so frames cannot be read in place
         stored = pixel_array(pydicom.dcmread(path) if deflated else path, index=frame)
         stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
@@ -57,6 +118,27 @@ def attributes(header: Dataset, frame: int, group: str) -> Dataset:
             item: Dataset = groups.get(group)[0]
             return item
     return header
+
+
+def _plane(header: Dataset, frame: int | None) -> Plane:
+    measures, place, orientation = (
+        attributes(header, frame or 0, f"{group}Sequence")
+        for group in ("PixelMeasures", "PlanePosition", "PlaneOrientation")
+    )
+    spacing = _numbers(measures.get("PixelSpacing") or header.get("ImagerPixelSpacing"), 2)
+    spacing = spacing if spacing is not None and spacing.min() > 0 else None
+    plane = Plane(header, frame, spacing, abs(float(measures.get("SliceThickness") or 0)) or None)
+    position = _numbers(place.get("ImagePositionPatient"), 3)
+    axes = _numbers(orientation.get("ImageOrientationPatient"), 6)
+    one_for_all = frame is not None and place is header  # which places only the first frame
+    if spacing is None or position is None or axes is None or one_for_all:
+        return plane
+    return plane._replace(position_mm=position, axes=axes.reshape(2, 3))
+
+
+def _numbers(value: Any, count: int) -> Floats | None:
+    numbers = np.array(value or [], np.float64, ndmin=1)
+    return numbers if len(numbers) == count and np.isfinite(numbers).all() else None
 
 
 def _frames(header: Dataset) -> int:
@@ -105,7 +187,14 @@ def _grey(stored: Any, header: Dataset, frame: int) -> Frame:
 
     # INVERSE beside MONOCHROME1 states the same inversion again; it does not undo it.
     inverted = header.PhotometricInterpretation == "MONOCHROME1" or header.get("PresentationLUTShape") == "INVERSE"
-    return Frame(stored, window, modality, voi, inverted)
+    return Frame(stored, window, modality, voi, inverted, _padding(header, stored.dtype))
+
+
+def _padding(header: Dataset, dtype: np.dtype[Any]) -> tuple[float, float] | None:
+    ends = [header.get(keyword) for keyword in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
+    # Files often give -2000 as the unsigned 63536.
+    found = [np.array(end).astype(dtype).item() for end in ends if isinstance(end, int)]
+    return (min(found), max(found)) if found else None
 
 
 def _first(item: Dataset, keyword: str) -> float | None:

@@ -1,172 +1,179 @@
-"""Finding an image by its id, and opening it by its content."""
+"""From an image id to the pixels that were read under it."""
 
+import functools
 import os
-import time
-from collections import defaultdict
-from pathlib import Path, PureWindowsPath
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
 
 from engine.errors import UserError
-from engine.images.image import Image, check_stack, discreetly
-from engine.pseudonyms import Entry, Pseudonyms
-from engine.study import image_folders, private_files
-
-EXTENSIONS = (".dcm", ".dicom", ".ima", ".png", ".jpg", ".jpeg")
-_MTIME_STEP_NS = 2_000_000_000  # the coarsest in use (FAT)
-_MANY_FOLDERS = 100
-
-
-def open_image(path: Path, name: str | None = None) -> Image:
-    """Read the headers of a file, or of the DICOM series in a folder. Messages call it `name`."""
-    name = path.name if name is None else name
-    with discreetly(name):
-        if path.is_dir():
-            files = sorted(file for file in path.iterdir() if file.is_file() and file.name[0] != ".")
-            check_stack(name, max(len(files), 1))
-            return _dicom([file for file in files if _format(file) == "dicom"], name)
-        if (kind := _format(path)) == "dicom":
-            return _dicom([path], name)
-        if kind is None:
-            raise UserError(f"Image '{name}' is not a DICOM, PNG or JPEG file. Convert it to one of those.")
-        from engine.images.picture import Picture
-
-        return Picture(path, name, kind == "jpeg")
-
-
-def _dicom(paths: list[Path], name: str) -> Image:
-    from engine.images.dicom import Dicom
-
-    return Dicom(paths, name)
-
-
-def _format(path: Path) -> str | None:
-    with path.open("rb") as file:
-        start = file.read(132)
-    if start[128:] == b"DICM":
-        return "dicom"
-    return "png" if start.startswith(b"\x89PNG") else "jpeg" if start.startswith(b"\xff\xd8") else None
-
-
-def _stem(name: str) -> str:
-    """Only an image extension is one: DICOM files are often named by a UID, which is full of dots."""
-    return name.rpartition(".")[0] if name.lower().endswith(EXTENSIONS) else name
+from engine.images.identity import entry_for, file_hash, files_at, format1_content, stamp_of
+from engine.images.image import Image, discreetly
+from engine.images.opening import open_image, open_whole
+from engine.images.search import Search
+from engine.study.catalogue import Catalogue, Entry, Identities
+from engine.study.private import image_folders
 
 
 class ImageFolder:
-    """Maps image ids to the files and series folders under `root`.
+    """The images under `root`, and in the other image folders of a study.
 
-    An id is looked up among the study's pseudonyms, then as a path from `root`, then as a name in any
-    subfolder. The extension is optional, and an exact file name beats one that lacks it. What `root` does
-    not have is looked for in the study's other image folders.
+    An id that the study knows stands for the content that was read, and for nothing else that lies at its path now.
+    Any other id is a name, which `Search` looks up.
     """
 
-    def __init__(self, root: Path, study: Path | None = None) -> None:
+    def __init__(self, root: Path, study: Path | None = None, given: bool = True) -> None:
+        """Unless `root` was `given` for the images at hand, a name must mean the same in all folders."""
         if not root.is_dir():
             raise UserError(f"The image folder {root} does not exist. Give the right one with --images.")
-        self.root = root.resolve()
-        self._study, self._version = study, [(Path(), 0, 0)]
         others = [each for each in image_folders(study) if os.path.isdir(each)] if study else []  # noqa: PTH112
-        self._others = [other for other in map(ImageFolder, others) if other.root != self.root]
-        self._listings: dict[str, tuple[int | None, list[str], list[str]]] = {}  # mtime, names, subfolders
-        self._places: dict[str, list[tuple[str, str]]] = {}  # stem -> (folder, name)
-        self._scanned_s = 0.0
+        self._searches = [Search(each) for each in dict.fromkeys(each.resolve() for each in (root, *others))]
+        self.root, self._study, self._given = self._searches[0].root, study, given
+        self._catalogue = Catalogue(study) if study else None
+        self._open_at = functools.lru_cache(4)(_open_at)  # a series is slow to open
 
-    def open(self, image_id: str) -> Image:
-        return open_image(self.path(image_id), image_id)
+    @classmethod
+    def of(cls, study: Path, given: Path | None) -> Self:
+        """A study's images, as a command that only reads needs them. The study does not remember `given`."""
+        if (root := given or next(iter(image_folders(study)), None)) is None:
+            raise UserError(f"The study {study} does not know where its images are. Give their folder with --images.")
+        return cls(root, study, given is not None)
+
+    @classmethod
+    def if_known(cls, study: Path, given: Path | None) -> Self | None:
+        """The same, for a command that can do without images."""
+        return cls.of(study, given) if given or any(map(os.path.isdir, image_folders(study))) else None
+
+    def open(self, image_id: str, reading_id: str | None = None) -> Image:
+        """`reading_id` tells apart images that were read under one name."""
+        if entries := self._entries(image_id, reading_id):
+            return self._located(entries, image_id)[1]
+        if reading_id:  # of format 1, or read with masks off
+            return open_whole(self._named(image_id)[1], image_id)
+        return self.current(image_id)
+
+    def current(self, image_id: str) -> Image:
+        """What an id means now, whatever was read under that name before."""
+        if entries := self._listed(image_id):
+            return self._located(entries, image_id)[1]
+        _, path, part = self._named(image_id)
+        with discreetly(image_id):
+            return self._open_at(path, image_id, part, stamp_of(path))
+
+    def bind(self, image_id: str, reading_id: str) -> Image:
+        """The image of a reading. The first call notes which content that is, for all later ones."""
+        assert self._catalogue
+        if entries := self._entries(image_id, reading_id):
+            return self._located(entries, image_id)[1]
+        search, path, part = self._named(image_id)
+        with discreetly(image_id):
+            image = self._open_at(path, image_id, part, stamp := stamp_of(path))
+            entry = entry_for(path.relative_to(search.root).as_posix(), image.paths, part, stamp)
+            self._catalogue.bind(reading_id, image_id, entry)
+        return image
 
     def patient(self, image_id: str) -> str | None:
         """A key that one patient's images share, if known. It may be patient data: keep it in memory."""
-        known = self._pseudonym(image_id)
-        return known.patient if known else self.open(image_id).patient
+        listed = self._listed(image_id)
+        return listed[0].patient if listed else self.open(image_id).patient
 
     def names(self, image_id: str) -> list[str]:
-        """The image's path from its folder, if it is found."""
-        path, roots = self.find(image_id), [folder.root for folder in (self, *self._others)]
-        return [path.relative_to(root).as_posix() for root in roots if path and path.is_relative_to(root)][:1]
+        """The paths from an image folder under which an id was read, or else is found."""
+        if entries := self._entries(image_id, None):
+            return list(dict.fromkeys(entry.name for entry in entries))
+        return [path.relative_to(search.root).as_posix() for search, path in self._found(image_id)][:1]
 
     def path(self, image_id: str) -> Path:
-        if (path := self.find(image_id)) is None:
-            raise UserError(f"Image '{image_id}' is not in the image folder. Add it, or name another with --images.")
-        return path
+        """The file or the series' folder."""
+        if entries := self._entries(image_id, None):
+            for entry, path in self._places(entries):  # without reading the headers, if nothing has changed
+                if entry.stamp == stamp_of(path):
+                    return path
+            return self._located(entries, image_id)[0]
+        return self._named(image_id)[1]
 
-    def find(self, image_id: str) -> Path | None:
-        """The file or series folder, or None. An id that matches several is a `UserError`."""
-        known = self._pseudonym(image_id)
-        for folder in self, *self._others:
-            if known is None:
-                found = folder._named(image_id)
-            else:
-                found = folder.root if known.path == "." else next(iter(folder._existing(known.path, [""])), None)
-            if found and (known is None or self._pseudonyms.lies_in(known, folder.root)):
-                return found
-        return None
+    def find(self, name: str) -> Path | None:
+        """What has that name now, or None. A name that matches several in one folder is a `UserError`."""
+        return next((path for _, path in self._found(name)), None)
 
-    def _named(self, image_id: str) -> Path | None:
-        found = self._existing(image_id, ["", *EXTENSIONS, *map(str.upper, EXTENSIONS)])
-        found = found or self._nested(image_id) or (self._nested(image_id) if self._rescan() else [])
-        found = [p for p in found if p.name == Path(image_id).name and p.is_file()] or found
-        if not all(found[0].samefile(other) for other in found[1:]):  # a disk may ignore letter case
-            names = ", ".join(sorted(p.relative_to(self.root).as_posix() for p in found)[:5])
+    @functools.cached_property
+    def _identities(self) -> Identities:
+        assert self._study
+        return Identities(self._study)
+
+    def _listed(self, image_id: str) -> list[Entry]:
+        entries = self._catalogue.pseudonyms.get(image_id, []) if self._catalogue else []
+        return [entry for entry in entries if entry.files] or entries
+
+    def _entries(self, image_id: str, reading_id: str | None) -> list[Entry]:
+        if self._catalogue is None or self._listed(image_id):
+            return self._listed(image_id)
+        if reading_id:
+            return [binding.entry] if (binding := self._catalogue.binding(reading_id)) else []
+        if image_id in self._identities.ambiguous:
             raise UserError(
-                f"Image '{image_id}' could be any of {len(found)} in the image folder ({names}). "
-                "Keep one of them, or use its path from that folder as the id."
+                f"Several images were read under the name '{image_id}'. Use one of the ids that `engine images` "
+                "lists for them."
             )
-        return found[0] if found else None
+        return self._identities.entries.get(image_id, [])
 
-    def _existing(self, relative: str, endings: list[str]) -> list[Path]:
-        """A link that lies in the folder counts as its file, but no id leads on through a link."""
-        parts = PureWindowsPath(relative)  # the stricter syntax: either slash, and drives
-        if not parts.parts or ".." in parts.parts or parts.root or Path(relative).drive or "\0" in relative:
-            return []
-        stem = f"{self.root}{os.sep}{relative}"  # as text: a Path for each ending would take most of the time
-        paths = [Path(stem + ending) for ending in endings if _is_entry(stem + ending)]
-        return paths if paths and Path(os.path.realpath(paths[0].parent)).is_relative_to(self.root) else []
+    def _places(self, entries: list[Entry]) -> Iterator[tuple[Entry, Path]]:
+        for entry in entries:
+            yield from ((entry, path) for search in self._searches if (path := search.at(entry.path)))
+        for entry in entries:  # it may have been moved to another subfolder
+            yield from ((entry, path) for search in self._searches for path in search.called(Path(entry.path).name))
 
-    def _nested(self, image_id: str) -> list[Path]:
-        places = self._places.get(_stem(image_id), [])
-        if _stem(image_id) != image_id:
-            places = [*places, *self._places.get(image_id, [])]
-        paths = (Path(folder, name) for folder, name in places if image_id in (name, _stem(name)))
-        return [path for path in paths if _is_entry(path)]
-
-    def _rescan(self) -> bool:
-        """List the folders that changed since last time, and say whether any did."""
-        if len(self._listings) > _MANY_FOLDERS and time.monotonic() < self._scanned_s + 1:
-            return False  # or many missing images would take quadratic time
-        listings, waiting, changed = {}, [str(self.root)], False
-        while waiting:
-            folder = waiting.pop()
-            try:
-                mtime = os.stat(folder).st_mtime_ns  # noqa: PTH116 (a Path would double the time)
-                listing = self._listings.get(folder)
-                if listing is None or listing[0] != mtime:
-                    # A second change within one step of the clock would leave the mtime as it is.
-                    settled = abs(time.time_ns() - mtime) > _MTIME_STEP_NS
-                    entries = [entry for entry in os.scandir(folder) if entry.name[0] != "."]
-                    subfolders = [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
-                    listing = (mtime if settled else None, [entry.name for entry in entries], subfolders)
-                    changed = True
-            except OSError:
-                continue  # gone, or closed to this user
-            listings[folder] = listing
-            waiting += listing[2]
+    def _located(self, entries: list[Entry], image_id: str) -> tuple[Path, Image]:
+        changed = False
+        with discreetly(image_id):
+            for entry, path in self._places(entries):
+                if image := self._as_read(entry, path, image_id):
+                    return path, image
+                changed = True
         if changed:
-            places = defaultdict(list)
-            for folder, (_, names, _) in listings.items():
-                for name in names:
-                    places[_stem(name)].append((folder, name))
-            self._listings, self._places = listings, places
-        self._scanned_s = time.monotonic()
-        return changed
+            raise UserError(
+                f"The file for image '{image_id}' is no longer the one that was read. Put that one back, or name "
+                "its folder with --images."
+            )
+        raise _missing(image_id)
 
-    def _pseudonym(self, image_id: str) -> Entry | None:
-        if self._study is None:
-            return None
-        files = [(path, path.stat()) for path in private_files(self._study, "pseudonyms")]
-        if (version := [(path, each.st_mtime_ns, each.st_size) for path, each in files]) != self._version:
-            self._pseudonyms, self._version = Pseudonyms(self._study), version
-        return self._pseudonyms.images.get(image_id)
+    def _as_read(self, entry: Entry, path: Path, image_id: str) -> Image | None:
+        if not entry.files:
+            return open_whole(path, image_id) if format1_content(path) == entry.content else None
+        if (stamp := stamp_of(path)) != entry.stamp:
+            by_hash = {file_hash(file): file for file in files_at(path)}
+            if not by_hash.keys() >= set(entry.files):
+                return None
+            if path.is_dir():  # the series may have gained slices since, which were not in the stack that was read
+                return self._open_at(path, image_id, None, stamp, tuple(by_hash[each] for each in entry.files))
+        return self._open_at(path, image_id, entry.part, stamp)
+
+    def _found(self, name: str) -> Iterator[tuple[Search, Path]]:
+        return ((search, path) for search in self._searches if (path := search.find(name)))
+
+    def _named(self, image_id: str) -> tuple[Search, Path, int | None]:
+        found, part = self._found(image_id), None
+        if (first := next(found, None)) is None and (numbered := re.fullmatch(r"(.+)#(\d{1,5})", image_id)):
+            found, part = self._found(numbered[1]), int(numbered[2])
+            first = next(found, None)
+        if first is None:
+            raise _missing(image_id)
+        if not self._given and any(_content(other) != _content(first[1]) for _, other in found):
+            raise UserError(
+                f"The study's image folders hold different images called '{image_id}', and it is not known which "
+                "was read. Name the right folder with --images."
+            )
+        return *first, part
 
 
-def _is_entry(path: Path | str) -> bool:
-    """Unlike `Path`'s own tests, these take a name that is too long for the disk as missing."""
-    return os.access(path, os.F_OK) and (os.path.isfile(path) or os.path.isdir(path))  # noqa: PTH112, PTH113
+def _open_at(path: Path, name: str, part: int | None, _stamp: str, files: tuple[Path, ...] = ()) -> Image:
+    return open_whole(path, name, list(files)) if files else open_image(path, name, part)
+
+
+def _content(path: Path) -> set[str]:
+    return set(map(file_hash, files_at(path)))
+
+
+def _missing(image_id: str) -> UserError:
+    return UserError(f"Image '{image_id}' is not in the image folder. Add it, or name another with --images.")

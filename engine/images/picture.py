@@ -16,7 +16,7 @@ class Picture(Image):
         with self._open() as file:
             width, height = file.size
             turned = is_jpeg and file.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        super().__init__(name, (height, width) if turned else (width, height))
+        super().__init__(name, (height, width) if turned else (width, height), 1, [path])
 
     def _open(self) -> ImageFile.ImageFile:
         return (JpegImagePlugin.JpegImageFile if self._is_jpeg else PngImagePlugin.PngImageFile)(self.path)

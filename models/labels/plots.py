@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
 from engine.arrays import Floats, Ints
-from engine.scores import abstention, reliability
+from models.metrics import abstention, reliability
 from nodes.labels.model import PAPER_FEATURES
 
 FEATURES = ("asymmetry_s", "peak_dwell_s", "spread", *PAPER_FEATURES)

@@ -10,15 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from engine import journal, scores
+from engine import journal
 from engine.arrays import Floats, Ints
 from engine.corrections import counted_readings, most_real
 from engine.errors import UserError
-from engine.study import journals
+from engine.study.paths import journal_paths
+from models import metrics
 from models.labels import plots
 from models.labels.fit import FOLDS, AsymmetryFit, GazeWsFit, best_f1_threshold, cross_validate
 from nodes.labels.baseline import NEEDED, clean
-from nodes.labels.model import PAPER_FEATURES, Model, label_free, save
+from nodes.labels.model import PAPER_FEATURES, LabelModel, label_free, save
 from nodes.labels.node import Gathered
 
 MIN_READINGS = 10
@@ -34,7 +35,7 @@ def fit_study(
     gaze_ws: bool = False,
     prevalence: float | None = None,
     say: Callable[[str], None] = print,
-) -> Model:
+) -> LabelModel:
     """Write the model to `out` and its plots beside it."""
     everything = counted_readings(study, list(dict.fromkeys(_COLUMNS)))
     readings = most_real(clean(everything))
@@ -57,7 +58,7 @@ def fit_study(
 
     prior = label_free(prevalence or applied.prevalence, applied.symmetric)
     fitter: Any = GazeWsFit(readings) if gaze_ws else AsymmetryFit(readings, prior)
-    model: Model = replace(fitter.fit(index, y), features=applied.model.features, kind=kind)
+    model: LabelModel = replace(fitter.fit(index, y), features=applied.model.features, kind=kind)
     p = cross_validate(fitter, index, y, images) if fewest >= MIN_PER_CLASS else None
     if gaze_ws and p is not None:
         model = replace(model, threshold=best_f1_threshold(p, y))
@@ -81,7 +82,7 @@ def fit_study(
         plots.plot_quality({name: (p, y, model.threshold)}, f"Cross-validated, on {kind} gaze", written[2])
     suspects = readings.filter(pc.is_valid(readings["suspect_area"]))
     if len(suspects):
-        sparsity, gap = scores.attention(*(suspects[f"suspect_{of}"].to_numpy() for of in ("area", "share")))
+        sparsity, gap = metrics.attention(*(suspects[f"suspect_{of}"].to_numpy() for of in ("area", "share")))
         say(f"{len(suspects)} suspected regions: sparsity {sparsity:.2f}, attention gap {gap:.1f}.")
     say("Wrote " + ", ".join(map(str, written)))
     return model
@@ -91,7 +92,7 @@ def _gathered(study: Path, readings: pa.Table) -> Gathered:
     """What the label node journalled in the latest session of these readings."""
     sessions = set(pc.unique(readings["session_id"]).to_pylist())
     records = []
-    for path in journals(study):
+    for path in journal_paths(study):
         header = journal.header(path)
         if header.session_id in sessions:
             found = (each for each in header.gathered.values() if isinstance(each, dict) and "earlier" in each)
@@ -115,8 +116,8 @@ def match(readings: pa.Table, labels: dict[str, int], say: Callable[[str], None]
     found = slices.keys() & labels.keys()
     if not found:
         raise UserError(
-            f"None of the {len(labels)} labelled image ids has a usable reading in the study. They must "
-            "equal the study's `image_id` exactly; `engine labels STUDY --out FILE` lists those."
+            f"None of the {len(labels)} labelled image ids has a usable reading in the study. "
+            "`engine labels STUDY --out FILE` lists those that have one."
         )
     usable = {each for each in found if not labels[each] or len(slices[each]) == 1}
     index = np.flatnonzero([each in usable for each in ids])
@@ -128,14 +129,14 @@ def match(readings: pa.Table, labels: dict[str, int], say: Callable[[str], None]
 
 
 def _report(p: Floats, y: Ints, images: Ints, threshold: float, say: Callable[[str], None]) -> None:
-    auroc, low, high = scores.auroc_interval(p, y, images)
+    auroc, low, high = metrics.auroc_interval(p, y, images)
     positive = p >= threshold
     say(f"Cross-validated AUROC {auroc:.3f} (95% interval {low:.3f} to {high:.3f}; {FOLDS} folds by image).")
     say(
         f"Sensitivity {positive[y == 1].mean():.2f}, specificity {1 - positive[y == 0].mean():.2f}, "
-        f"calibration error {scores.calibration_error(p, y):.3f}."
+        f"calibration error {metrics.calibration_error(p, y):.3f}."
     )
-    *between, accuracy = scores.abstention(p, y, threshold, 0.7)
+    *between, accuracy = metrics.abstention(p, y, threshold, 0.7)
     say(
         f"Accuracy {np.mean(positive == y):.2f}; {accuracy:.2f} on the 70% of readings that "
         f"`abstain_between: [{between[0]:.2g}, {between[1]:.2g}]` leaves."

@@ -12,15 +12,15 @@ from sklearn.preprocessing import StandardScaler
 
 from engine.arrays import Bools, Ints
 from engine.errors import UserError
-from models.train import metrics
-from models.train.cases import Cases
+from models import metrics
 from models.train.console import say
-from models.train.loop import Run, Trainer
+from models.train.dataset import Dataset
+from models.train.loop import Trainer, Trial
 from models.train.methods import METHODS, HelperOnly, ImageOnly, helper_target
 from models.train.networks import resize
 from models.train.patients import TEST, TRAIN, VALIDATION
 from models.train.recipe import Helper, Recipe
-from models.train.report import Example, Trained
+from models.train.results import Example, Trained
 
 CURVE_SHARES = (0.125, 0.25, 0.5, 1.0)
 TRANSFERRED: tuple[Helper, ...] = ("salient_region", "diffusivity", "time")
@@ -28,16 +28,16 @@ TRANSFERRED: tuple[Helper, ...] = ("salient_region", "diffusivity", "time")
 
 @dataclass
 class Classifiers:
-    cases: Cases
+    dataset: Dataset
     trainer: Trainer
     recipe: Recipe
     seeds: range
     recall: float = 0.55  # at which precision and F1 are measured
 
     def __post_init__(self) -> None:
-        self.judge = "label" if len(self.cases.rows(TEST, "label")) else "weak_label"
-        self.test = self.cases.rows(TEST, self.judge)
-        self.truth = self.cases.arrays[self.judge][self.test] == 1
+        self.judge = "label" if len(self.dataset.rows(TEST, "label")) else "weak_label"
+        self.test = self.dataset.rows(TEST, self.judge)
+        self.truth = self.dataset.arrays[self.judge][self.test] == 1
 
     def choose(self, names: list[str], transfer: bool = False) -> list[str]:
         """Without names: Gaze-MTL if labels of both classes can be learned and validated, else Gaze-WS."""
@@ -79,35 +79,35 @@ class Classifiers:
         examples = self._examples(network, scores)
         return Trained(methods[0], network, outcome["threshold"], results, self.test, scores, examples)
 
-    def run(self, method: str, seed: int, share: float = 1, recipe: Recipe | None = None) -> Run:
+    def run(self, method: str, seed: int, share: float = 1, recipe: Recipe | None = None) -> Trial:
         """On `share` of the training images, drawn anew for each seed."""
         target = METHODS[method].target
-        rows = self.cases.rows(TRAIN, target)
+        rows = self.dataset.rows(TRAIN, target)
         if method == "gaze-mtl":
-            rows = np.union1d(rows, self.cases.rows(TRAIN, "time"))
+            rows = np.union1d(rows, self.dataset.rows(TRAIN, "time"))
         if share < 1:
             rows = np.random.default_rng(seed).permutation(rows)[: max(round(share * len(rows)), 2)]
         name = f"{method} seed {seed}" + (f" on {len(rows)}" if share < 1 else "")
-        validation = self.cases.rows(VALIDATION, target)
-        return Run(name, recipe or self.recipe, seed, rows, validation, len(self.cases.rows(TRAIN)))
+        validation = self.dataset.rows(VALIDATION, target)
+        return Trial(name, recipe or self.recipe, seed, rows, validation, len(self.dataset.rows(TRAIN)))
 
     def outcomes(self, method: str, share: float = 1, recipe: Recipe | None = None) -> list[dict[str, Any]]:
         return [self.outcome(method, self.run(method, seed, share, recipe)) for seed in self.seeds]
 
-    def outcome(self, method: str, run: Run, keep: bool = False) -> dict[str, Any]:
+    def outcome(self, method: str, run: Trial, keep: bool = False) -> dict[str, Any]:
         return self.trainer.result(run, partial(self._outcome, METHODS[method]), keep)
 
     def figures(self, outcomes: list[dict[str, Any]]) -> dict[str, Any]:
         return metrics.over_seeds([self._figures(outcome) for outcome in outcomes])
 
     def _lacks(self, target: str) -> bool:
-        train, validation = (self.cases.rows(part, target) for part in (TRAIN, VALIDATION))
-        classes = len(np.unique(self.cases.arrays[target][validation if target == "label" else train]))
+        train, validation = (self.dataset.rows(part, target) for part in (TRAIN, VALIDATION))
+        classes = len(np.unique(self.dataset.arrays[target][validation if target == "label" else train]))
         return classes < 2 or not len(train) or not len(validation)
 
-    def _outcome(self, kind: type[ImageOnly], run: Run) -> dict[str, Any]:
+    def _outcome(self, kind: type[ImageOnly], run: Trial) -> dict[str, Any]:
         network, history = self.trainer.fit(kind, run)
-        known = self.cases.arrays["label" if kind.target == "label" else "weak_label"][run.validation] == 1
+        known = self.dataset.arrays["label" if kind.target == "label" else "weak_label"][run.validation] == 1
         validation = self.trainer.apply(network.probability, run.validation)[:, 1]
         activation = self.trainer.apply(network.activation, self.test)
         evidence = activation[:, 1] - activation[:, 0]
@@ -125,7 +125,7 @@ class Classifiers:
         scores, truth = np.array(outcome["scores"]), self.truth
         figures = {"auroc": metrics.auroc(truth, scores), **metrics.at_recall(truth, scores, self.recall)}
         figures["validation_auroc"] = outcome["validation_auroc"]
-        share = self.cases.arrays.get("lesion_share")
+        share = self.dataset.arrays.get("lesion_share")
         if share is not None and (outlined := truth & (share[self.test] > 0)).any():
             found = scores >= metrics.recall_threshold(truth, scores, self.recall)
             figures |= metrics.recall_by_size(found[outlined], share[self.test][outlined])
@@ -136,11 +136,11 @@ class Classifiers:
         """How often the highest cell of the class activation map holds some of the lesion."""
         cell = np.arange(self.recipe.size) * outcome["cells"] // self.recipe.size
         pairs = zip(self.test[outlined], np.array(outcome["peaks"])[outlined], strict=True)
-        experts = self.cases.arrays["expert"]
+        experts = self.dataset.arrays["expert"]
         return float(np.mean([experts[row][np.ix_(cell == y, cell == x)].any() for row, (y, x) in pairs]))
 
     def _weak_auroc(self) -> float | None:
-        weak = self.cases.arrays["weak"][self.test]
+        weak = self.dataset.arrays["weak"][self.test]
         known = np.isfinite(weak) & (self.judge == "label")
         return metrics.auroc(self.truth[known], weak[known])
 
@@ -158,16 +158,16 @@ class Classifiers:
         rows = []
         for seed, pair in zip(self.seeds, both, strict=True):
             train, validation = (self._with_gaze(part) for part in (TRAIN, VALIDATION))
-            run = Run(f"{helper} seed {seed}", recipe, seed, train, validation, len(self.cases.rows(TRAIN)))
+            run = Trial(f"{helper} seed {seed}", recipe, seed, train, validation, len(self.dataset.rows(TRAIN)))
             helped, alone = (self._figures(outcome)["auroc"] for outcome in pair)
             boost = None if helped is None or alone is None else helped - alone
             rows.append(self.trainer.result(run, self._helper_outcome) | {"gaze_mtl_boost": boost})
         return metrics.over_seeds(rows)
 
     def _with_gaze(self, part: str) -> Ints:
-        return np.intersect1d(self.cases.rows(part, "label"), self.cases.rows(part, "time"))
+        return np.intersect1d(self.dataset.rows(part, "label"), self.dataset.rows(part, "time"))
 
-    def _helper_outcome(self, run: Run) -> dict[str, Any]:
+    def _helper_outcome(self, run: Trial) -> dict[str, Any]:
         """How well the helper task is learned, and the label by a new head on the frozen features."""
         network, _ = self.trainer.fit(HelperOnly, run)
         rows = self._with_gaze(TEST) if len(self._with_gaze(TEST)) else run.validation
@@ -178,7 +178,7 @@ class Classifiers:
         else:
             learned = metrics.auroc(targets[:, 1] > np.median(targets[:, 1]), answers[:, 1])
         head = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
-        features, labels = self.trainer.apply(network.pooled, run.train), self.cases.arrays["label"][run.train]
+        features, labels = self.trainer.apply(network.pooled, run.train), self.dataset.arrays["label"][run.train]
         # The same as C=0.01, a parameter that scikit-learn 1.10 deprecates.
         head.fit(features, labels, logisticregression__sample_weight=np.full(len(labels), 0.01))
         scores = head.decision_function(self.trainer.apply(network.pooled, self.test))

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from engine.errors import UserError
 from engine.images.image import Pixels
-from engine.study import writing
+from engine.study.paths import writing
 from models.train.networks import Network, Transformer
-from nodes.predict import CARD_KEY, Card, Model
+from nodes.predict import CARD_KEY, ModelCard, Predictor
 
 TOLERANCE = 1e-3  # of a probability
 
@@ -30,7 +30,7 @@ class Whole(nn.Module):
         return self.network.probability({"image": image, **tokens})
 
 
-def export(whole: Whole, card: Card, prepared: Pixels, path: Path) -> float:
+def export(whole: Whole, card: ModelCard, prepared: Pixels, path: Path) -> float:
     """`prepared` holds at least three images. Returns the largest difference from PyTorch on them."""
     whole.cpu().eval().to(memory_format=torch.contiguous_format)
     images = torch.from_numpy(prepared).permute(0, 3, 1, 2).contiguous() / 255
@@ -54,7 +54,7 @@ def export(whole: Whole, card: Card, prepared: Pixels, path: Path) -> float:
     with writing(path) as draft:
         draft.write(program.model_proto.SerializeToString())
         draft.flush()
-        model = Model(Path(draft.name))
+        model = Predictor(Path(draft.name))
         errors = [abs(model.probabilities(prepared[:n]) - expected[:n]).max() for n in (1, len(prepared))]
         if not (error := float(np.max(errors))) <= TOLERANCE:
             raise UserError(

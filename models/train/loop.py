@@ -20,9 +20,9 @@ from torch import Tensor, distributed
 import engine
 from engine.arrays import Ints
 from engine.errors import UserError
-from engine.study import write_whole
+from engine.study.paths import write_whole
 from models.train.console import RANK, say, track
-from models.train.cpu import FastConvolutions, keep_freed_memory
+from models.train.cpu import keep_freed_memory
 from models.train.networks import Batch, Network, Transformer, is_transformer
 from models.train.recipe import Recipe
 from models.train.step import Step, augment, learning_rate
@@ -53,7 +53,7 @@ def devices() -> Iterator[torch.device]:
             raise UserError("The GPU is out of memory. Lower --size, or the batch with --set batch=N.") from None
 
 
-class Run(NamedTuple):
+class Trial(NamedTuple):
     """One network's training. All that it depends on, besides the trainer's data."""
 
     name: str
@@ -61,7 +61,7 @@ class Run(NamedTuple):
     seed: int
     train: Ints
     validation: Ints
-    epoch_size: int  # runs that are compared take the same number of steps, however many cases each has
+    epoch_size: int  # runs that are compared take the same number of steps, however many dataset each has
     mask: str = "mask"  # the array that a segmenter learns
 
     @property
@@ -71,7 +71,7 @@ class Run(NamedTuple):
 
 
 class Trainer:
-    """Holds the decoded cases on the device for any number of runs, and keeps their files in `folder`."""
+    """Holds the decoded dataset on the device for any number of runs, and keeps their files in `folder`."""
 
     def __init__(self, arrays: dict[str, NDArray[Any]], recipe: Recipe, folder: Path, device: torch.device):
         self.folder, self.device, self.batch_size = folder, device, recipe.batch
@@ -98,11 +98,11 @@ class Trainer:
         return batch
 
     def apply(self, function: Callable[[Batch], Tensor], rows: Ints, mask: str = "mask") -> NDArray[Any]:
-        with torch.no_grad(), FastConvolutions():
+        with torch.no_grad():
             parts = np.split(rows, range(self.batch_size, len(rows), self.batch_size))
             return np.concatenate([function(self.batch(part, mask)).cpu().numpy() for part in parts])
 
-    def result(self, run: Run, compute: Callable[[Run], dict[str, Any]], keep: bool = False) -> dict[str, Any]:
+    def result(self, run: Trial, compute: Callable[[Trial], dict[str, Any]], keep: bool = False) -> dict[str, Any]:
         """`compute(run)`, unless it finished before. Then its checkpoint is deleted, but for `keep`."""
         if (content := self._read(run, ".json")) is None:
             content = json.dumps(compute(run)).encode()
@@ -111,7 +111,7 @@ class Trainer:
                 self._path(run, ".safetensors").unlink(missing_ok=True)
         return dict(json.loads(content))
 
-    def fit(self, kind: Callable[[Recipe, Batch], N], run: Run) -> tuple[N, History]:
+    def fit(self, kind: Callable[[Recipe, Batch], N], run: Trial) -> tuple[N, History]:
         """The network of the epoch with the lowest validation error. It resumes from any checkpoint."""
         recipe = run.recipe
         gaze = {name: self.data[name][run.train] for name in ("label", "dwell") if name in self.data}
@@ -138,7 +138,7 @@ class Trainer:
         network.load_state_dict(best)
         return network.eval(), history
 
-    def _epoch(self, run: Run, epoch: int, network: Network, step: Step) -> float:
+    def _epoch(self, run: Trial, epoch: int, network: Network, step: Step) -> float:
         """Seeded afresh, so that a resumed run repeats an unbroken one."""
         recipe, world = run.recipe, distributed.get_world_size() if distributed.is_initialized() else 1
         size = min(run.epoch_size, MAX_REPEATS * len(run.train))
@@ -173,7 +173,7 @@ class Trainer:
             fits = sum(each.nbytes for each in self.data.values()) < torch.cuda.mem_get_info()[1] / 2
             self.data = {name: each.to(self.device if fits else "cpu") for name, each in self.data.items()}
 
-    def _save(self, run: Run, network: Network, step: Step, best: Batch, history: History) -> None:
+    def _save(self, run: Trial, network: Network, step: Step, best: Batch, history: History) -> None:
         parts = {"best": best, "history": {"": torch.tensor(history, dtype=torch.float64)}}
         if len(history) < run.recipe.epochs:
             parts["last"] = network.state_dict()
@@ -181,7 +181,7 @@ class Trainer:
         flat = {f"{part}/{name}": each.contiguous() for part in parts for name, each in parts[part].items()}
         self._write(run, ".safetensors", safetensors.torch.save(flat))
 
-    def _resume(self, run: Run, network: Network, step: Step) -> tuple[Batch, History]:
+    def _resume(self, run: Trial, network: Network, step: Step) -> tuple[Batch, History]:
         if (content := self._read(run, ".safetensors")) is None:
             return {}, []
         parts: dict[str, Batch] = {}
@@ -202,13 +202,13 @@ class Trainer:
                 }
         return parts["best"], parts["history"][""].tolist()
 
-    def _path(self, run: Run, suffix: str) -> Path:
+    def _path(self, run: Trial, suffix: str) -> Path:
         """Named by content, so that nothing is resumed after the data or a setting has changed."""
         inputs = run._replace(train=run.train.tolist(), validation=run.validation.tolist())
         digest = hashlib.sha256(msgspec.json.encode([engine.__version__, self.data_sha256, inputs]))
         return self.folder / f"{run.name.replace(' ', '-')}-{digest.hexdigest()[:12]}{suffix}"
 
-    def _read(self, run: Run, suffix: str) -> bytes | None:
+    def _read(self, run: Trial, suffix: str) -> bytes | None:
         """Through the first process, since machines may share no disk."""
         path = self._path(run, suffix)
         content = [path.read_bytes() if RANK == 0 and path.exists() else None]
@@ -216,7 +216,7 @@ class Trainer:
             distributed.broadcast_object_list(content)
         return content[0]
 
-    def _write(self, run: Run, suffix: str, content: bytes) -> None:
+    def _write(self, run: Trial, suffix: str, content: bytes) -> None:
         if RANK == 0:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_whole(self._path(run, suffix), content)

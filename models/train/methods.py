@@ -81,7 +81,7 @@ class ImageOnly(Network):
         return (self.probability(batch)[:, 1] - batch[self.target]).square()
 
 
-class GazeWs(ImageOnly):
+class WeakLabelsOnly(ImageOnly):
     """Weak labels alone, also for choosing the epoch and the threshold."""
 
     target = "weak"
@@ -192,7 +192,7 @@ def _class_gaze(data: Batch, label: int) -> Tensor:
 
 
 METHODS: dict[str, type[ImageOnly]] = {
-    "gaze-ws": GazeWs,
+    "gaze-ws": WeakLabelsOnly,
     "gaze-mtl": GazeMtl,
     "image-only": ImageOnly,
     "hm-reg": HmReg,

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from engine.arrays import Bools
 from engine.files.table import table_with
@@ -29,10 +31,21 @@ def read_patients(path: Path) -> dict[str, str]:
     return patients
 
 
-def split(groups: list[str], strata: NDArray[Any], recipe: Recipe, held_out: Bools) -> NDArray[np.str_]:
-    """The part of each case. It depends on no seed, and a group stays together.
+def together(groups: list[str], contents: list[bytes | None]) -> list[str]:
+    """The groups again, with those that share any content made one, under the lowest of their names."""
+    names, group = np.unique(groups, return_inverse=True)
+    first: dict[bytes, int] = {}
+    twin = [first.setdefault(each, own) if each else own for each, own in zip(contents, group.tolist(), strict=True)]
+    links = coo_array((np.ones(len(group)), (group, twin)), shape=(len(names),) * 2)
+    component = connected_components(links, directed=False)[1]
+    lowest = np.unique(component, return_index=True)[1]
+    return [str(name) for name in names[lowest[component[group]]]]
 
-    Each stratum of at least three groups reaches every part. Any `held_out` cases are the test set.
+
+def split(groups: list[str], strata: NDArray[Any], recipe: Recipe, held_out: Bools) -> NDArray[np.str_]:
+    """The part of each example. It depends on no seed, and a group stays together.
+
+    Each stratum of at least three groups reaches every part. Any `held_out` examples are the test set.
     """
     tested = {group for group, out in zip(groups, held_out, strict=True) if out}
     highest: dict[str, float] = {}

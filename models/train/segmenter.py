@@ -7,15 +7,15 @@ import numpy as np
 from scipy import stats
 
 from engine.arrays import Bools, Ints
-from models.masks import dice
-from models.train import metrics
-from models.train.cases import Cases
+from models import metrics
+from models.metrics import dice
 from models.train.console import say
-from models.train.loop import Run, Trainer
+from models.train.dataset import Dataset
+from models.train.loop import Trainer, Trial
 from models.train.networks import Segmenter
 from models.train.patients import TEST, TRAIN, VALIDATION
 from models.train.recipe import Recipe
-from models.train.report import Example, Trained
+from models.train.results import Example, Trained
 from nodes.predict import to_mask
 
 THRESHOLD = 0.5
@@ -25,13 +25,13 @@ EQUIVALENCE_BOUND = 0.1  # of Dice
 
 @dataclass
 class Segmenters:
-    cases: Cases
+    dataset: Dataset
     trainer: Trainer
     recipe: Recipe
     seeds: range
 
     def __post_init__(self) -> None:
-        shares = self.cases.arrays.get("lesion_share")
+        shares = self.dataset.arrays.get("lesion_share")
         self.by_experts = shares is not None and bool(np.nansum(shares[self._rows(TEST)]))
         self.test = self._rows(TEST, expert=self.by_experts)
 
@@ -40,7 +40,7 @@ class Segmenters:
         arms = {"gaze": "mask"}
         if self.by_experts and all(len(self._rows(part, expert=True)) for part in (TRAIN, VALIDATION)):
             arms["expert"] = "expert"
-        elif "expert" in self.cases.arrays:
+        elif "expert" in self.dataset.arrays:
             say("Too few images have an expert mask to compare gaze with experts.")
         arms |= others or {}
         first = self._run("gaze", "mask", self.seeds[0])
@@ -69,17 +69,17 @@ class Segmenters:
         return Trained("gaze", network, THRESHOLD, results, self.test, scores, examples)
 
     def _rows(self, part: str, expert: bool = False) -> Ints:
-        return self.cases.rows(part, "lesion_share" if expert else None)
+        return self.dataset.rows(part, "lesion_share" if expert else None)
 
-    def _run(self, arm: str, mask: str, seed: int) -> Run:
+    def _run(self, arm: str, mask: str, seed: int) -> Trial:
         train, validation = (self._rows(part, expert=arm == "expert") for part in (TRAIN, VALIDATION))
-        return Run(f"{arm} seed {seed}", self.recipe, seed, train, validation, len(self._rows(TRAIN)), mask)
+        return Trial(f"{arm} seed {seed}", self.recipe, seed, train, validation, len(self._rows(TRAIN)), mask)
 
     def _reference(self, row: int) -> Bools:
-        expert = self.cases.expert(row) if self.by_experts else None
-        return self.cases.arrays["mask"][row, :, :, 0] > 127 if expert is None else expert
+        expert = self.dataset.expert(row) if self.by_experts else None
+        return self.dataset.arrays["mask"][row, :, :, 0] > 127 if expert is None else expert
 
-    def _outcome(self, run: Run) -> dict[str, Any]:
+    def _outcome(self, run: Trial) -> dict[str, Any]:
         """Scored at the size of the reference mask, as `engine predict` would draw it."""
         network, history = self.trainer.fit(Segmenter, run)
         scores = []

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional
 
-from models.train.cpu import FastConvolutions
 from models.train.networks import Batch, Network
 from models.train.recipe import Recipe
 
@@ -92,10 +91,7 @@ class Step:
 
     def _step(self, batch: Batch) -> Tensor:
         self.optimiser.zero_grad()
-        with (
-            torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False),
-            FastConvolutions(),
-        ):
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
             loss = self.network(batch)
         loss.backward()
         self.optimiser.step()

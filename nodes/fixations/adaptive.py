@@ -32,7 +32,7 @@ TILE = 192  # cells scored at once: their features stay in the fastest cache
 MAX_DRIFT_DEG = 2.0  # gaze that creeps further starts a new fixation, so that dwell lands where it was
 
 
-class Network(msgspec.Struct, forbid_unknown_fields=True):
+class Perceptron(msgspec.Struct, forbid_unknown_fields=True):
     """One layer of rectified units, whose weighted sum is positive during a fixation. Biases come last."""
 
     hidden: list[list[float]]  # (units, N_FEATURES + 1)
@@ -49,18 +49,18 @@ class Adaptive(Detector):
 
     merge_deg: Degrees = 0.2  # more would undo small saccades that human coders mark
     min_duration_s: Seconds = 0.04
-    network: Network | None = None  # in place of the built-in one, as in cross-validation
+    network: Perceptron | None = None  # in place of the built-in one, as in cross-validation
 
     def gather(self, run: Run) -> object:
         """The built-in weights are journalled, so that a refit never changes how a session replays."""
         return None if self.network else msgspec.json.decode(NETWORK_FILE.read_bytes())
 
     def start(self, run: Run) -> None:
-        self.network = self.network or msgspec.convert(run.gathered, Network | None)
+        self.network = self.network or msgspec.convert(run.gathered, Perceptron | None)
         super().start(run)
 
     def reset(self, screen: Screen) -> None:
-        network = self.network or msgspec.json.decode(NETWORK_FILE.read_bytes(), type=Network)
+        network = self.network or msgspec.json.decode(NETWORK_FILE.read_bytes(), type=Perceptron)
         spare = len(network.hidden) % 2  # a unit without weight makes up the last pair
         output = [*network.output[:-1], *[0] * spare, network.output[-1]]
         self._weights = np.array(network.hidden + network.hidden[:spare], np.float32), np.array(output, np.float32)

@@ -8,6 +8,14 @@ Geometry = tuple[float, float, float, float]  # see `Screen.geometry`
 
 
 @kernel
+def seen_from(geometry: Geometry, assumed_mm: float, measured_mm: float) -> Geometry:
+    """The geometry at a measured distance, unless that is NaN."""
+    centre_x, centre_y, scale_x, scale_y = geometry
+    nearer = 1.0 if np.isnan(measured_mm) else assumed_mm / measured_mm
+    return centre_x, centre_y, scale_x * nearer, scale_y * nearer
+
+
+@kernel
 def sine_squared(geometry: Geometry, x0_px: float, y0_px: float, x1_px: float, y1_px: float) -> float:
     """sin² of the angle between two screen points: for small angles, the angle² in radians."""
     centre_x, centre_y, scale_x, scale_y = geometry

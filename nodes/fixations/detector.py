@@ -5,7 +5,6 @@ from typing import Annotated
 
 import msgspec
 import numpy as np
-from msgspec.structs import astuple
 
 from engine.arrays import Codes, Floats
 from engine.messages import Classified, Event, Fault, Look, Message, Samples, Tick
@@ -47,7 +46,7 @@ class Detector(Node):
 
     def start(self, run: Run) -> None:
         self.reset(run.screen)
-        self._held = _NO_SAMPLES
+        self._screen, self._held = run.screen, _NO_SAMPLES
 
     def process(self, message: Samples | Event | Tick | Fault | Look) -> Sequence[Message]:
         if isinstance(message, Samples):
@@ -64,25 +63,32 @@ class Detector(Node):
         return self._judge(_NO_SAMPLES, final=True)
 
     def _judge(self, new: Samples, final: bool) -> tuple[Classified, ...]:
-        kind = self.classify(new.t_s, new.x_px, new.y_px, final)
+        kind = self.classify(new.t_s, *self._at_assumed_distance(new), final)
         held = self._held
         earlier: tuple[Classified, ...] = ()
         if len(kind) > len(held.t_s) + WORTH_A_CALL:
             earlier = self._release(held, kind[: len(held.t_s)])
             kind = kind[len(held.t_s) :]
         elif len(held.t_s):
-            new = Samples(*map(np.concatenate, zip(astuple(held), astuple(new), strict=True)))
+            new = held.followed_by(new)
         return earlier + self._release(new, kind)
 
     def _release(self, samples: Samples, kind: Codes) -> tuple[Classified, ...]:
         """The first samples with their kinds. The others are held."""
-        (t_s, x_px, y_px, n_rows), n = astuple(samples), len(kind)
-        self._held = Samples(t_s[n:], x_px[n:], y_px[n:], n_rows[n:])
-        return (Classified(t_s[:n], x_px[:n], y_px[:n], n_rows[:n], kind),) if n else ()
+        self._held = samples.part(slice(len(kind), None))
+        return (Classified(**samples.columns(slice(len(kind))), kind=kind),) if len(kind) else ()
+
+    def _at_assumed_distance(self, samples: Samples) -> tuple[Floats, Floats]:
+        """Where gaze would lie, at the same angles, if the eye were as far from the screen as the graph says."""
+        if not len(samples.distance_mm):
+            return samples.x_px, samples.y_px
+        (x, y, *_), nearer = self._screen.geometry, self._screen.distance_mm / samples.distance_mm
+        nearer[np.isnan(nearer)] = 1
+        return x + (samples.x_px - x) * nearer, y + (samples.y_px - y) * nearer
 
 
 @kernel
-def joined(recent: Floats, keep: int, t: Floats, x: Floats, y: Floats) -> Floats:
+def appended(recent: Floats, keep: int, t: Floats, x: Floats, y: Floats) -> Floats:
     """Rows of t, x and y: those of `recent` from column `keep` on, then the new ones."""
     held = recent.shape[1] - keep
     both = np.empty((3, held + len(t)))

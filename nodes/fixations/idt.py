@@ -8,7 +8,7 @@ from engine.arrays import Codes, Floats
 from engine.messages import FIXATING, NEW_FIXATION
 from engine.screen import Screen
 from nodes.fixations.angles import Geometry
-from nodes.fixations.detector import Degrees, Detector, Seconds, joined
+from nodes.fixations.detector import Degrees, Detector, Seconds, appended
 from nodes.jit import kernel
 
 Box = tuple[float, float, float, float]  # left, right, top, bottom in radians
@@ -61,7 +61,7 @@ def _smoothed(
     max_gap_s: float,
 ) -> Floats:
     """t, and x and y in radians as an exponential average. It starts anew at a jump, which so stays sharp."""
-    samples, held = joined(earlier, judged, t_s, x_px, y_px), earlier.shape[1] - judged
+    samples, held = appended(earlier, judged, t_s, x_px, y_px), earlier.shape[1] - judged
     t, x, y = samples[0, held:], samples[1, held:], samples[2, held:]
     for axis, values in enumerate((x, y)):
         centre, scale = geometry[axis], geometry[axis + 2]

@@ -9,7 +9,7 @@ import numpy as np
 from engine.arrays import Codes, Floats, Ints, Singles
 from engine.screen import Screen
 from nodes.fixations.angles import Geometry, tangents_sine_squared
-from nodes.fixations.detector import Detector, Seconds, joined
+from nodes.fixations.detector import Detector, Seconds, appended
 from nodes.jit import kernel
 from nodes.segments import flagged, holes, no_flags
 
@@ -50,7 +50,7 @@ def _ivt(
     while True:
         stop = min(stop + max(BLOCK, stop - start), len(kind))
         if start < held:
-            both = joined(recent, start, t_s[: stop - held], x_px[: stop - held], y_px[: stop - held])
+            both = appended(recent, start, t_s[: stop - held], x_px[: stop - held], y_px[: stop - held])
             t, x, y = both[0], both[1], both[2]
         else:
             part = slice(start - held, stop - held)
@@ -58,7 +58,7 @@ def _ivt(
         count, keep = _judge(t, x, y, judged - start, kind[start:], final and stop == len(kind), geometry, rules)
         judged, start = start + count, start + keep
         if stop == len(kind):
-            return kind[first:judged], joined(recent, held, t[keep:], x[keep:], y[keep:]), judged - start
+            return kind[first:judged], appended(recent, held, t[keep:], x[keep:], y[keep:]), judged - start
 
 
 @kernel

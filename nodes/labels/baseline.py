@@ -17,7 +17,7 @@ TYPICAL_SDS = (1.0, 0.5, 0.5, 0.3)
 TYPICAL_WEIGHT = 5
 SAME_PACE = 2.0  # the factor by which another mix of cases may change a reader's time per image
 
-Key = tuple[str, str | None]  # kind of gaze, reader id
+Key = tuple[str, str | None, bool]  # kind of gaze, reader id, `whole`
 Variance = Annotated[float, msgspec.Meta(ge=0)]
 
 
@@ -30,6 +30,11 @@ class Baseline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     centre_x: Annotated[float, msgspec.Meta(ge=-1, le=2)] = 0.5
     means: tuple[float, float, float, float] = (0.0,) * 4  # of the logarithms of CUES
     variances: tuple[Variance, Variance, Variance, Variance] = (0.0,) * 4
+    whole: bool = False  # of whole cases with several images or slices, which take longer than one does
+
+    @property
+    def key(self) -> Key:
+        return self.kind, self.reader_id, self.whole
 
     @property
     def midline_x(self) -> float:
@@ -39,7 +44,7 @@ class Baseline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def plus(self, row: Mapping[str, Any], count: int = 1) -> Self:
         """With a reading added, or with a `count` of -1 taken out again."""
         if self.n + count == 0:
-            return type(self)(self.kind, self.reader_id)
+            return type(self)(self.kind, self.reader_id, whole=self.whole)
         share = count / (self.n + count)
         means, variances = [], []
         for cue, mean, variance in zip(CUES, self.means, self.variances, strict=True):
@@ -51,7 +56,7 @@ class Baseline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             self, n=self.n + count, centre_x=centre_x, means=tuple(means), variances=tuple(variances)
         )
 
-    def joined(self, other: Self) -> Self:
+    def merged(self, other: Self) -> Self:
         """The moments of both sets of readings together."""
         share = other.n / (self.n + other.n)
         steps = [b - a for a, b in zip(self.means, other.means, strict=True)]
@@ -90,7 +95,7 @@ def clean(readings: "pa.Table") -> "pa.Table":
     return readings.filter(pc.and_(unflagged, pc.is_valid(readings["spread"])))
 
 
-def baselines(readings: "pa.Table") -> list[Baseline]:
+def baselines(readings: "pa.Table", whole: bool = False) -> list[Baseline]:
     """One baseline per reader and kind, from readings that are `clean` and have a `kind`."""
     import pyarrow.compute as pc
 
@@ -106,6 +111,7 @@ def baselines(readings: "pa.Table") -> list[Baseline]:
             group["centre_x_mean"],
             tuple(group[f"log_{cue}_mean"] for cue in CUES),
             tuple(group[f"log_{cue}_variance"] for cue in CUES),
+            whole,
         )
         for group in groups.aggregate([([], "count_all"), ("centre_x", "mean"), *moments]).to_pylist()
     ]

@@ -21,6 +21,17 @@ REGION_LEVEL = 0.25  # of the peak dwell: where the suspected region ends
 CELLS = 25  # per side of the maps, whatever the dwell node's grid is
 
 
+def of_whole(images: list[Records], midline_x: float) -> dict[str, float]:
+    """The COLUMNS of a case, from the fixations on each of its images that has dwell.
+
+    A stack is seen from above, with all its slices laid over each other. So scrolling, however fast, changes nothing.
+    """
+    seconds = [float(rows["duration_s"][rows["on_image"]].sum()) for rows in images]
+    centre_x, asymmetry_s, peak_s, spread = np.transpose([measure(rows, midline_x)[: len(COLUMNS)] for rows in images])
+    values = np.average(centre_x, weights=seconds), asymmetry_s.sum(), peak_s.max(), np.average(spread, weights=seconds)
+    return dict(zip(COLUMNS, map(float, values), strict=True))
+
+
 @kernel
 def measure(fixations: Records, midline_x: float) -> tuple[float, ...]:
     """The values of `COLUMNS` and then of `SUSPECT_COLUMNS`, for a reading that has dwell.

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from engine import study as layout
-from engine.corrections import counted_readings, with_kind
+from engine.corrections import with_kind
+from engine.study.paths import file_versions, open_sessions, session_of_file, table_files, write_whole
 from nodes.labels.baseline import NEEDED, Baseline, baselines, clean
 
 
@@ -19,24 +19,27 @@ def earlier_baselines(study: Path) -> list[Baseline]:
     path, cache = study / "cache" / "baselines.json", _Cache()
     with contextlib.suppress(OSError, msgspec.DecodeError):
         cache = msgspec.json.decode(path.read_bytes(), type=_Cache)
-    ended = layout.versions(study)
-    growing = [name for name in layout.versions(study, layout.open_sessions(study)) if ended.pop(name, None)]
+    ended = file_versions(study)
+    growing = [name for name in file_versions(study, open_sessions(study)) if ended.pop(name, None)]
     if cache.files != ended:
         if not cache.files.items() <= ended.items():
             cache = _Cache()
         cache = _Cache(ended, _with(cache.readers, study, sorted(ended.keys() - cache.files)))
         with contextlib.suppress(OSError):
             path.parent.mkdir(exist_ok=True)
-            layout.write_whole(path, msgspec.json.encode(cache))
+            write_whole(path, msgspec.json.encode(cache))
     return _with(cache.readers, study, growing)
 
 
 def _with(readers: list[Baseline], study: Path, names: list[str]) -> list[Baseline]:
     if not names:
         return readers  # without waiting for pyarrow
-    readings = clean(counted_readings(study, NEEDED, [study / "readings" / name for name in names]))
-    by_key = {(each.kind, each.reader_id): each for each in readers}
-    for new in baselines(with_kind(readings)) if len(readings) else ():
-        key = new.kind, new.reader_id
-        by_key[key] = by_key[key].joined(new) if key in by_key else new
+    from engine.study.queries import counted
+
+    by_key, sessions = {each.key: each for each in readers}, {session_of_file(Path(name)) for name in names}
+    cases = [path for session_id in sorted(sessions) for path in table_files(study, "cases", session_id)]
+    for table, files in ("readings", [study / "readings" / name for name in names]), ("cases", cases):
+        rows = clean(counted(study, table, NEEDED, files))  # a case has cues only if it has several rows of readings
+        for new in baselines(with_kind(rows), table == "cases") if len(rows) else ():
+            by_key[new.key] = by_key[new.key].merged(new) if new.key in by_key else new
     return list(by_key.values())

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from engine.errors import UserError
-from engine.study import write_whole
+from engine.study.paths import write_whole
 from nodes.dwell import Preset
 from nodes.labels.baseline import Baseline
 
@@ -78,7 +78,7 @@ class GazeWs(Base, tag="gaze-ws", kw_only=True):
         return sigmoid(logit(self.prevalence) + self.abnormal.log_density(row) - self.normal.log_density(row))
 
 
-Model = Asymmetry | GazeWs
+LabelModel = Asymmetry | GazeWs
 
 
 def label_free(prevalence: float = PREVALENCE, symmetric: bool = True) -> Asymmetry:
@@ -89,11 +89,11 @@ def label_free(prevalence: float = PREVALENCE, symmetric: bool = True) -> Asymme
     return Asymmetry(prevalence=prevalence, threshold=threshold, weights=weights, intercept=intercept)
 
 
-def save(model: Model, path: Path) -> None:
+def save(model: LabelModel, path: Path) -> None:
     write_whole(path, msgspec.json.format(msgspec.json.encode(model)) + b"\n")
 
 
-def load(path: Path, settings: Preset) -> Model:
+def load(path: Path, settings: Preset) -> LabelModel:
     """Refuses a model that was fitted with other feature settings than these."""
     advice = "Make one with `engine fit labels STUDY --out FILE`."
     if not path.is_file():
@@ -101,7 +101,7 @@ def load(path: Path, settings: Preset) -> Model:
     if path.stat().st_size > MAX_MODEL_BYTES:
         raise UserError(f"{path} is over {MAX_MODEL_BYTES // 10**6} MB, so it is no label model. {advice}")
     try:
-        model: Model = msgspec.json.decode(path.read_text("utf-8-sig"), type=Model)
+        model: LabelModel = msgspec.json.decode(path.read_text("utf-8-sig"), type=LabelModel)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not a label model ({error}). {advice}") from None
     changed = [

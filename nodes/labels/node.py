@@ -1,7 +1,7 @@
-"""The weak label of each reading, the moment it is finished."""
+"""The weak label of each reading and of each case, the moment it is finished."""
 
 import math
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -11,37 +11,34 @@ import numpy as np
 
 from engine.corrections import kind_of
 from engine.errors import UserError
-from engine.messages import FIXATION, Reading
+from engine.messages import FIXATION, Case, Reading
 from engine.node import Columns, Node, Run
+from engine.study.paths import whole_id
 from nodes.dwell import Dwell
 from nodes.features import Features
 from nodes.labels import cues
 from nodes.labels.baseline import CUES, Baseline, Key
 from nodes.labels.earlier import earlier_baselines
-from nodes.labels.model import PREVALENCE, Asymmetry, GazeWs, Model, Probability, Share, label_free, load
+from nodes.labels.model import PREVALENCE, Asymmetry, GazeWs, LabelModel, Probability, Share, label_free, load
 
-COLUMNS: Columns = {
-    "p_abnormal": float,
-    "weak_label": int,
-    "abstain_reason": str,
-    "label_threshold": float,
-    **cues.COLUMNS,
-    **cues.SUSPECT_COLUMNS,
-}
+VERDICT: Columns = {"p_abnormal": float, "weak_label": int, "abstain_reason": str, "label_threshold": float}
+COLUMNS = VERDICT | cues.COLUMNS | cues.SUSPECT_COLUMNS
 REMEMBERED = 10_000  # rows that a later one may supersede: the slices of a few long stacks
 
 
 class Gathered(msgspec.Struct):
-    model: Model
+    model: LabelModel
     earlier: list[Baseline]  # from the study's earlier sessions
     prevalence: float  # these two settings are kept for `engine fit labels`
     symmetric: bool
 
 
 class Label(Node):
-    takes = (Reading,)
+    role = "label"
+    takes = (Reading, Case)
     emits = (Reading,)
     columns: ClassVar[Columns] = COLUMNS
+    case_columns: ClassVar[Columns] = VERDICT | cues.COLUMNS
 
     model: str | None = None  # a file from `engine fit labels`
     abstain_between: tuple[Probability, Probability] | None = None  # no label for a p_abnormal in this range
@@ -55,7 +52,7 @@ class Label(Node):
             raise UserError(f"Setting 'abstain_between' is {list(self.abstain_between)}. Put the lower value first.")
         settings = run.upstream(Features).settings(run.upstream(Dwell))
         if self.model is None:
-            model: Model = label_free(self.prevalence, self.symmetric)
+            model: LabelModel = label_free(self.prevalence, self.symmetric)
             model.features = settings._asdict()
         else:
             model = load(Path(self.model), settings)
@@ -66,62 +63,99 @@ class Label(Node):
     def start(self, run: Run) -> None:
         gathered = msgspec.convert(run.gathered, Gathered)
         self._model, self._notify, self._warned = gathered.model, run.notify, False
-        self._own = {(each.kind, each.reader_id): each for each in gathered.earlier}
-        self._counted: OrderedDict[str | None, dict[str, float]] = OrderedDict()  # by reading_id
+        self._own = {each.key: each for each in gathered.earlier}
+        self._counted: OrderedDict[tuple[bool, str | None], dict[str, float]] = OrderedDict()  # by row
+        self._readings: list[Reading] = []  # of the case that is ending
         self._fitted: dict[Key, Baseline] = {}
         self._typical: dict[str, Baseline] = {}
         if isinstance(self._model, Asymmetry):
-            self._fitted = {(each.kind, each.reader_id): each for each in self._model.readers}
+            self._fitted = {each.key: each for each in self._model.readers}
             self._typical = {self._model.typical.kind: self._model.typical} if self._model.typical else {}
         cues.measure(np.empty(0, FIXATION), 0.5)
 
-    def process(self, message: Reading) -> Iterator[Reading]:
-        columns = dict.fromkeys(COLUMNS) | self._judge(message)
-        yield message.with_columns(**columns | {"label_threshold": self._model.threshold})
+    def process(self, message: Reading | Case) -> Iterator[Reading | Case]:
+        if isinstance(message, Case):
+            yield self._label_case(message)
+        else:
+            yield (reading := self._label_reading(message))
+            self._readings.append(reading)
 
-    def _judge(self, reading: Reading) -> dict[str, Any]:
-        row = reading.row
-        key = kind_of(row["origin"]), row["reader_id"]
-        for earlier_id in row.get("supersedes") or ():  # this row holds its gaze, which must not count twice
-            if counted := self._counted.pop(earlier_id, None):
+    def _label_reading(self, reading: Reading) -> Reading:
+        row, own = reading.row, self._baseline(reading.row, whole=False)
+        if not row["time_spent_s"] > 0 or row.get("glimpsed"):
+            reason = "flagged" if row["flags"] else "glimpsed" if row["time_spent_s"] else "no dwell"
+            found: dict[str, Any] = {"abstain_reason": reason}
+        else:
+            values = cues.measure(reading.fixations, own.midline_x)  # so the cues do not depend on the model
+            found = dict(zip(cues.COLUMNS, values, strict=False))
+            found |= self._judge(row | found, own, row.get("reading_id"))
+            if 1 in (found["weak_label"], row["reader_label"]):
+                found.update(zip(cues.SUSPECT_COLUMNS, values[len(cues.COLUMNS) :], strict=True))
+        return reading.with_columns(**dict.fromkeys(COLUMNS) | found | {"label_threshold": self._model.threshold})
+
+    def _label_case(self, case: Case) -> Case:
+        """That of its one reading. A case of several is judged as a whole, against the reader's others of several."""
+        readings = [each for each in self._readings if each.row["case_key"] == case.row["case_key"]]
+        self._readings = []
+        common = [
+            flag for each in readings[:1] for flag in each.row["flags"] if all(flag in r.row["flags"] for r in readings)
+        ]
+        case = case.with_columns(
+            **dict.fromkeys(self.case_columns), flags=list(dict.fromkeys(case.row["flags"] + common))
+        )
+        row, own, images = case.row, self._baseline(case.row, whole=True), defaultdict[str, bytearray](bytearray)
+        if len(readings) == 1:
+            return case.with_columns(**{name: readings[0].row[name] for name in VERDICT})
+        for reading in readings:
+            if reading.row["time_spent_s"] > 0:
+                images[whole_id(reading.row["reading_id"])] += reading.fixations.tobytes()
+        found: dict[str, Any] = {"abstain_reason": "flagged" if row["flags"] else "no dwell"}
+        if images:
+            found = cues.of_whole([np.frombuffer(rows, FIXATION) for rows in images.values()], own.midline_x)
+            scored = [each.row["p_abnormal"] for each in readings if each.row["p_abnormal"] is not None]
+            found |= self._judge(row | found, own, row["case_key"], max(scored, default=None))
+        return case.with_columns(**found | {"label_threshold": self._model.threshold})
+
+    def _baseline(self, row: dict[str, Any], whole: bool) -> Baseline:
+        """The reader's own so far, less the rows that this one supersedes: it holds their gaze."""
+        key = kind_of(row["origin"]), row["reader_id"], whole
+        for earlier_id in row.get("supersedes") or ():
+            if counted := self._counted.pop((whole, earlier_id), None):
                 self._own[key] = self._own[key].plus(counted, -1)
-        if not row["time_spent_s"] > 0:
-            return {"abstain_reason": "flagged" if row["flags"] else "no dwell"}
+        return self._own.get(key) or Baseline(*key[:2], whole=whole)
 
-        own = self._own.get(key) or Baseline(*key)
-        values = cues.measure(reading.fixations, own.midline_x)  # so the cues do not depend on the model
-        found: dict[str, Any] = dict(zip(cues.COLUMNS, values, strict=False))
-        row = row | found
+    def _judge(
+        self, row: dict[str, Any], own: Baseline, row_id: str | None, highest: float | None = None
+    ) -> dict[str, Any]:
+        """`highest` is the probability of a whole case's most suspect reading."""
         latest = own.plus(row)
-        if not row["flags"]:
-            self._own[key] = latest
-            self._counted[row.get("reading_id")] = {name: row[name] for name in ("centre_x", *CUES)}
+        if not row["flags"] and not row.get("practice"):
+            self._own[own.key] = latest
+            self._counted[own.whole, row_id] = {name: row[name] for name in ("centre_x", *CUES)}
             if len(self._counted) > REMEMBERED:
                 self._counted.popitem(last=False)
 
-        if isinstance(self._model, GazeWs):  # which uses no baseline
-            baseline, earlier = own, self.min_readings
-            self._suits(latest, self._model.normal.means[0], "Its labels will be wrong: fit it on this study.")
+        if isinstance(self._model, GazeWs):  # which uses no baseline, and knows only single images
+            p, earlier = highest if own.whole else self._model.p_abnormal(row), self.min_readings
+            if not own.whole:
+                self._suits(latest, self._model.normal.means[0], "Its labels will be wrong: fit it on this study.")
         else:
-            baseline = self._fitted.get(key) or self._typical.get(key[0], own)
+            baseline = own if own.whole else self._fitted.get(own.key) or self._typical.get(own.kind, own)
             if baseline.n <= own.n or not self._suits(
                 latest, math.exp(baseline.means[2]), "Their own baseline is used."
             ):
                 baseline = own
-            earlier = baseline.n
-        p = self._model.p_abnormal(row, baseline) if earlier else None
+            p, earlier = self._model.p_abnormal(row, baseline) if baseline.n else None, baseline.n
         label = reason = None
         if row["flags"]:
             reason = "flagged"
         elif p is None or earlier < self.min_readings:
-            reason = "warming up"
+            reason = "warming up" if earlier < self.min_readings else "glimpsed"
         elif self.abstain_between and self.abstain_between[0] <= p <= self.abstain_between[1]:
             reason = "uncertain"
         else:
             label = int(p >= self._model.threshold)
-        if 1 in (label, row["reader_label"]):
-            found.update(zip(cues.SUSPECT_COLUMNS, values[len(cues.COLUMNS) :], strict=True))
-        return found | {"p_abnormal": p, "weak_label": label, "abstain_reason": reason}
+        return {"p_abnormal": p, "weak_label": label, "abstain_reason": reason}
 
     def _suits(self, reader: Baseline, time_s: float, consequence: str) -> bool:
         """At another pace, or in another time unit, a model's own figures would give every image one label."""

@@ -17,6 +17,7 @@ Method = Literal["natural", "tracing", "hull"]
 class Mask(Node):
     """Writes each reading's mask as a PNG. `Fixations` only tell it which image to load ahead of time."""
 
+    role = "mask"
     takes = (Fixations, Reading)
     emits = (Row,)
     tables: ClassVar[dict[str, Columns]] = {
@@ -55,6 +56,8 @@ class Mask(Node):
         if self._writer is None:
             return
         if isinstance(message, Fixations):
-            self._writer.preload(message.reading_id, message.image_id, message.slice)
-        elif message.row["mask_path"] is not None:
+            self._writer.preload(message)
+        elif message.row["mask_path"] is None:
+            self._writer.bind(message.row["reading_id"], message.row["image_id"])
+        else:
             yield Row("mask", self._writer.write(message))

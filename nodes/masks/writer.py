@@ -8,21 +8,19 @@ from typing import Any
 
 import cv2
 import numpy as np
-from msgspec.structs import replace
 
-from engine.arrays import Bools
 from engine.errors import UserError
-from engine.images import Image, ImageFolder, open_image
-from engine.images.image import Pixels, discreetly, same_shape
-from engine.messages import FIXATION, Reading
+from engine.images import Image, ImageFolder, Window
+from engine.images.image import Pixels, check_size
+from engine.messages import FIXATION, Fixations, Reading
 from engine.node import Run
-from engine.study import read_files, table_files, write_whole
-from nodes.masks import png
-from nodes.masks.hull import hull_mask
+from engine.study.paths import table_files, whole_id, write_whole
+from nodes.masks.drawing import draw
 from nodes.masks.model import MaskModel
 from nodes.masks.natural import natural_mask
-from nodes.masks.patch import rescaled
 
+PRELOAD_S = 0.1  # a slice or a window that holds the gaze for less is only being passed
+PNG_OPTIONS = (cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE)  # a filter costs time, and a mask gains nothing
 STRETCHED = (
     "Images of another shape than the screen are taken to have been stretched over it. If they were not, their "
     "masks are misplaced: give `image_on` events, which say where each image lay."
@@ -33,12 +31,17 @@ class Writer:
     def __init__(self, run: Run, images: Path, method: str, model: MaskModel | None) -> None:
         self._run, self._method, self._model = run, method, model
         # A session may be recovered where its images are not, so a missing folder counts as missing images.
-        self._folder = functools.cache(lambda: ImageFolder(images, run.study))
-        self._open = functools.lru_cache(2)(_open)  # the image on screen, and the one before it
-        self._preloaded: tuple[str, int | None] | None = None
+        folder = functools.cache(lambda: ImageFolder(images, run.study, run.images_given))
+        self._image = functools.lru_cache(8)(lambda image_id, whole: folder().bind(image_id, whole))
+        self._pixels = functools.lru_cache(8)(Image.pixels)  # of a case's panes, and of the case before
+        self._asked = ""  # the reading whose image was last looked for
         self._last_warning = ""
         stored = table_files(run.study, "masks", run.session_id)  # which a recovery need not draw again
-        self._stored = {row["reading_id"]: row for row in read_files(stored).to_pylist()} if stored else {}
+        self._stored: dict[str, dict[str, Any]] = {}
+        if stored:
+            from engine.study.tables import read_files
+
+            self._stored = {row["reading_id"]: row for row in read_files(stored).to_pylist()}
 
         cv2.setNumThreads(0)  # its pool would take cores from the gaze
         for module in "dicom", "picture":
@@ -49,12 +52,20 @@ class Writer:
         fixations["on_image"] = True
         natural_mask(fixations, (64, 64), np.zeros((64, 64), np.uint8), model)
 
-    def preload(self, reading_id: str, image_id: str, slice: int | None) -> None:
-        """Decode an image while it is still being read."""
-        if self._preloaded != (image_id, slice) and reading_id not in self._stored:
-            self._preloaded = image_id, slice
+    def bind(self, reading_id: str, image_id: str) -> None:
+        """Note which image a reading is of, while its file is sure to be there. That holds for a mask made later."""
+        if self._asked != (whole := whole_id(reading_id)):
+            self._asked = whole
             with contextlib.suppress(UserError):  # `write` tries again, and reports it
-                self._pixels(image_id, slice)
+                self._image(image_id, whole)
+
+    def preload(self, seen: Fixations) -> None:
+        """Decode an image while it is still being read."""
+        self.bind(seen.reading_id, seen.image_id)
+        if seen.rows["duration_s"].sum() >= PRELOAD_S and seen.reading_id not in self._stored:
+            with contextlib.suppress(UserError):
+                image = self._image(seen.image_id, whole_id(seen.reading_id))
+                self._pixels(image, seen.slice, seen.window and Window(*seen.window))
 
     def write(self, reading: Reading) -> dict[str, Any]:
         """Write the mask if one can be made, and return the reading's row of the `masks` table."""
@@ -71,28 +82,31 @@ class Writer:
             return outcome
 
         name, size_px = row["image_id"], (row["width_px"], row["height_px"])
-        image: Pixels | None = None
+        pixels: Pixels | None = None
         try:
-            image = self._pixels(name, row["slice"])
+            image = self._image(name, whole_id(row["reading_id"]))
+            pixels = self._pixels(image, row["slice"], Window.of(row))
         except UserError as error:
             if None in size_px:
                 return report("no_image", f"{error} It gets no mask.")
+            try:
+                check_size(name, square_px := size_px)
+            except UserError as large:
+                return report("too_large", f"{large} It gets no mask.")
             report("no_image", f"{error} Its mask rests on the gaze alone.")
-        if image is not None:
-            height, width = image.shape[:2]
-            if None not in size_px and not same_shape(size_px, (width, height)):
+        else:
+            if None not in size_px and not image.was_read_as(size_px):
                 screen = self._run.graph.screen
                 if screen is None or size_px != screen.size_px:
                     return report(
                         "wrong_size",
-                        f"Image '{name}' has {width}x{height} pixels, but was read as {size_px[0]}x{size_px[1]}, "
-                        "so it gets no mask. Check that the image folder holds the images that were read.",
+                        "Image '{}' has {}x{} pixels, but was read as {}x{}, so it gets no mask. Check that the "
+                        "image folder holds the images that were read.".format(name, *image.size_px, *size_px),
                     )
                 report("stretched", STRETCHED)
-            size_px = width, height
-            reading = replace(reading, fixations=rescaled(reading.fixations, row, size_px))
+            size_px, square_px = image.size_px, image.square_px
 
-        outcome["method"], mask = self._draw(reading, size_px, image)
+        outcome["method"], mask = draw(reading, size_px, square_px, pixels, self._method, self._model)
         area_px = int(np.count_nonzero(mask))
         if not area_px and row["reader_label"] != 0:  # an empty file would claim that the image is normal
             missing = "trace" if outcome["method"] == "tracing" else "gaze"
@@ -100,33 +114,7 @@ class Writer:
         try:
             path = self._run.study / row["mask_path"]
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(path, png.encode(mask))
+            write_whole(path, cv2.imencode(".png", mask * np.uint8(255), PNG_OPTIONS)[1].tobytes())
         except OSError as error:
             return report("not_written", f"Masks cannot be written ({error.strerror}). Check the study's disk.")
         return outcome | {"mask_path": row["mask_path"], "area_px": area_px}
-
-    def _draw(self, reading: Reading, size_px: tuple[int, int], image: Pixels | None) -> tuple[str, Bools]:
-        if reading.row["reader_label"] == 0:
-            return "normal", np.zeros(size_px[::-1], bool)
-        if self._method == "hull":
-            return "hull", hull_mask(reading, size_px)
-        if self._method == "tracing" or reading.fixations["tracing"].any() or reading.trail["trace"].any():
-            from nodes.masks.tracing import trace_mask  # its SciPy takes 0.2 s, and many studies trace nothing
-
-            return "tracing", trace_mask(reading, size_px, image)
-        fitted = self._model is not None and image is not None
-        return "fitted" if fitted else "natural", natural_mask(reading.fixations, size_px, image, self._model)
-
-    def _pixels(self, image_id: str, slice: int | None) -> Pixels:
-        with discreetly(image_id):
-            path = self._folder().path(image_id)
-            status = path.stat()
-        image, slices = self._open(path, image_id, (status.st_mtime_ns, status.st_size))
-        if slice not in slices:
-            slices[slice] = image.pixels(slice)
-        return slices[slice]
-
-
-def _open(path: Path, name: str, version: object) -> tuple[Image, dict[int | None, Pixels]]:
-    """An image, and room for its decoded slices. `version` keeps a replaced file out of the cache."""
-    return open_image(path, name), {}

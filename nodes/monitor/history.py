@@ -11,7 +11,7 @@ import numpy as np
 
 from engine import wire
 from engine.messages import Reading, Row
-from nodes.monitor.scene import scanpath
+from nodes.monitor.mirror import scanpath
 
 TRAIL_POINTS = 4000
 PAGE = 100
@@ -21,6 +21,7 @@ BLIND_COLUMNS = (
     *("reading_id", "image_id", "reader_id", "slice", "width_px", "height_px", "start_s", "end_s", "flags"),
     *("valid_share", "rate_hz", "rms_s2s_deg", "off_screen_share", "time_spent_s", "n_fixations", "max_patch_s"),
     *("unique_patches", "diffusivity", "duration_mean_s", "fixation_rate_hz", "supersedes"),
+    *("case_id", "case_key", "window_center", "window_width"),
 )
 
 
@@ -29,6 +30,7 @@ class History:
 
     def __init__(self, study: Path) -> None:
         self.version = 0  # rises with every change
+        self.cases: set[str] = set()
         self.targets: list[dict[str, Any]] = []  # of the latest validation
         self._file = tempfile.TemporaryFile(buffering=0, dir=study)  # noqa: SIM115
         self._lock = threading.Lock()
@@ -40,6 +42,9 @@ class History:
 
     def add(self, message: Reading | Row) -> None:
         if isinstance(message, Reading):
+            self.cases.add(message.row["case_key"])
+            if message.row["glimpsed"]:
+                return
             row = {name: value for name, value in message.row.items() if name != "dwell_s"}
             trail = message.trail[:: 1 + len(message.trail) // TRAIL_POINTS]
             data = wire.encode(Reading(row, message.fixations, trail, np.empty((0, 0))))

@@ -7,10 +7,11 @@ import msgspec
 from engine.messages import Event, Fixations, Gaze, Reading, Row, Status
 from engine.node import Node, Run
 from nodes.monitor.history import History
-from nodes.monitor.scene import Scene
+from nodes.monitor.mirror import Mirror
 
 
 class Monitor(Node):
+    role = "monitor"
     takes = (Gaze, Event, Fixations, Reading, Row, Status)
     live_only = True
 
@@ -23,8 +24,8 @@ class Monitor(Node):
         from nodes.monitor.site import Site
 
         self._server = Server(self.port)
-        self._scene, self._history = Scene(run.screen), History(run.study)
-        self._site = Site(run, self._scene, self._history, self.pixels)
+        self._mirror, self._history = Mirror(run.screen), History(run.study)
+        self._site = Site(run, self._mirror, self._history, self.pixels)
         self._server.serve(self._site.routes)
         run.announce(f"Monitor: {self._server.address}")
 
@@ -34,7 +35,7 @@ class Monitor(Node):
         elif isinstance(message, Reading | Row):
             self._history.add(message)
         else:
-            self._scene.add(message)
+            self._mirror.add(message)
         return ()
 
     def finish(self) -> tuple[()]:

@@ -6,21 +6,19 @@ import statistics
 import threading
 import time
 from importlib import resources
-from typing import TYPE_CHECKING
 
 import msgspec
 
-from engine import study
 from engine.errors import UserError
-from engine.live.blinding import Blinding
+from engine.images import ImageFolder, Window
+from engine.images.previews import preview
 from engine.messages import Status
 from engine.node import Run
+from engine.runtime.live.blinding import Blinding
+from engine.study.private import images_folder
 from nodes.monitor.history import History
-from nodes.monitor.scene import Scene
+from nodes.monitor.mirror import Mirror
 from nodes.monitor.server import Query, Reply, Routes
-
-if TYPE_CHECKING:
-    from engine.previews import Previews
 
 FRAME_S = 0.05
 FAREWELL_S = 0.4
@@ -29,7 +27,7 @@ SCRIPTS = "shared.js", "stage.js", "readings.js", "status.js", "main.js"
 
 
 class Site:
-    def __init__(self, run: Run, scene: Scene, history: History, pixels: bool) -> None:
+    def __init__(self, run: Run, mirror: Mirror, history: History, pixels: bool) -> None:
         self.status = Status(None, [], {}, [])
         self.routes: Routes = {
             "GET /": self._page,
@@ -40,11 +38,11 @@ class Site:
             "GET /mask": self._mask,
             "POST /reveal": self._reveal,
         }
-        self._run, self._scene, self._history, self._pixels = run, scene, history, pixels
+        self._run, self._mirror, self._history, self._pixels = run, mirror, history, pixels
         self._blinding = Blinding(run.study, run.session_id, run.origin)
         self._ended, self._asked_s = False, -FAREWELL_S
         self._decoding = threading.Lock()  # one image at a time, however many browsers ask
-        self._preview = functools.lru_cache(16)(self._make_preview)
+        self._preview = functools.lru_cache(16)(preview)
 
     def end(self) -> None:
         """Give a page that is open the time to fetch the last reading, and to learn that nothing went wrong."""
@@ -74,7 +72,8 @@ class Site:
                 **{"session_id": self._run.session_id, "origin": self._run.origin, "ended": self._ended},
                 **{"blind": self._is_blind(query), "session_blind": self._blinding.holds()},
                 **{"version": self._history.version, "n_readings": len(self._history)},
-                "scene": self._scene.snapshot(),
+                **{"n_cases": len(self._history.cases)},
+                "scene": self._mirror.snapshot(),
                 "nodes": {name: spec.process for name, spec in self._run.graph.nodes.items()},
                 "health": [msgspec.structs.asdict(health) for health in status.health],
                 "stream": status.stream and msgspec.structs.asdict(status.stream),
@@ -87,20 +86,18 @@ class Site:
         if not self._pixels:
             raise UserError("Images are turned off in the monitor's settings.")
         image_id, number = query["id"], int(query["slice"]) if "slice" in query else None
-        size_px = self._scene.sizes_px[image_id]  # so only what the reader was shown can be asked for
+        size_px = self._mirror.sizes_px[image_id]  # so only what the reader was shown can be asked for
+        window = Window(float(query["center"]), float(query["width"])) if "width" in query else None
         with self._decoding:
-            return Reply(self._preview(image_id, number, size_px), "image/jpeg")
-
-    def _make_preview(self, image_id: str, number: int | None, size_px: tuple[int, int]) -> bytes:
-        return self._previews.jpeg(image_id, number, size_px, IMAGE_PX)
+            images, reading_id = self._images, query.get("reading")
+            image = images.open(image_id, reading_id) if reading_id else images.current(image_id)
+            return Reply(self._preview(image, number, window, size_px, IMAGE_PX), "image/jpeg")
 
     @functools.cached_property
-    def _previews(self) -> "Previews":
-        from engine.previews import Previews
-
-        if (folder := self._run.images or study.images_folder(self._run.study)) is None:
+    def _images(self) -> ImageFolder:
+        if (folder := self._run.images or images_folder(self._run.study)) is None:
             raise UserError("To see the images here, start the engine with --images DIR.")
-        return Previews(folder, self._run.study)
+        return ImageFolder(folder, self._run.study)
 
     def _mask(self, query: Query) -> Reply:
         if self._is_blind(query) or not (path := self._history.mask_path(int(query["number"]))):

@@ -22,5 +22,6 @@ def table_rows(
         row["end_s"] = end_s = row["start_s"] + duration_s[i]
         row["x"], row["y"], row["on_image"] = x[i], y[i], 0 <= x[i] <= 1 and 0 <= y[i] <= 1
         row["x_screen_px"] = row["y_screen_px"] = row["image_px_per_deg"] = np.nan
+        row["pupil_mm"] = row["pupil_au"] = row["distance_mm"] = np.nan
         first_s, last_s = min(first_s, row["start_s"]), max(last_s, end_s)
     return rows, first_s, last_s, next_id

@@ -2,38 +2,60 @@
 
 import math
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
 
 from engine import events
-from engine.messages import Classified, Event, Fault, Fixations, Look, Message, Scanpath, Tick
+from engine.messages import (
+    BLINK,
+    FIXATION,
+    SACCADE,
+    TRAIL,
+    Case,
+    Classified,
+    Event,
+    Fault,
+    Fixations,
+    Look,
+    Message,
+    Remark,
+    Scanpath,
+    Tick,
+)
 from engine.node import Columns, Node, Run
+from engine.stage import VIEW
 from nodes.fixations.detector import Detector
 from nodes.readings import tally
+from nodes.readings.case import dwell_columns, with_origin
+from nodes.readings.follower import Follower
 from nodes.readings.looks import table_rows
-from nodes.readings.reading import NO_TRAIL, OpenReading
+from nodes.readings.placing import place
 
 HARMLESS_S = 0.02  # an event that takes effect less late than this misplaces a frame's worth of gaze
 SAME_FAULT_S = 0.2
-REMEMBERED = 16  # the latest readings, which can be continued
-NO_DRIFT = events.Drift(0, 0)
+_SHARED: Columns = {  # by a case and its readings
+    **dict.fromkeys(("session_id", "reader_id", "case_id", "case_key", "condition"), str),
+    **{"practice": bool, "start_s": float, "end_s": float, "reader_label": int, "origin": str, "flags": list[str]},
+    **{"supersedes": list[str], "drift_x_px": float, "drift_y_px": float, **tally.COLUMNS},
+}
+_NO_TRAIL, _NO_SACCADES, _NO_BLINKS = (np.empty(0, dtype) for dtype in (TRAIL, SACCADE, BLINK))
 
 
 class Readings(Node):
-    """Emits each reading's fixations on the image, as soon as gaze has passed its `image_off`."""
+    """Emits a case's readings, its remarks and then the case itself, as soon as gaze has passed its end."""
 
+    role = "readings"
     takes = (Classified, Event, Tick, Fault, Look)
     emits = (Fixations, Scanpath)
     columns: ClassVar[Columns] = {
-        **dict.fromkeys(("reading_id", "session_id", "reader_id", "image_id"), str),
-        **{"slice": int, "start_s": float, "end_s": float, "width_px": int, "height_px": int},
-        **{"reader_label": int, "origin": str, "mask_path": str, "flags": list[str], "n_samples": int},
-        **{"supersedes": list[str], "drift_x_px": float, "drift_y_px": float},
-        **tally.COLUMNS,
+        **{"reading_id": str, "image_id": str, "slice": int, **_SHARED, "pane": str, "glimpsed": bool},
+        **{"width_px": int, "height_px": int, "window_center": float, "window_width": float},
+        **{"mask_path": str, "n_samples": int},
     }
+    case_columns: ClassVar[Columns] = {**_SHARED, "n_images": int, "time_spent_s": float, "n_fixations": int}
 
     correct_drift: bool = True  # false ignores the viewer's drift corrections
     trail: bool = True  # false leaves out the gaze path, from which masks are traced
@@ -44,13 +66,11 @@ class Readings(Node):
         self._events: deque[tuple[float, events.ViewerEvent | None]] = deque()
         self._faults: list[Fault] = []
         self._problems: Counter[str] = Counter()
-        self._open: OpenReading | None = None
-        self._closed: dict[tuple[str | None, str], OpenReading] = {}  # by reader and image, oldest first
-        self._drift = NO_DRIFT
-        self._n_readings = self._next_fixation_id = 0
+        self._n_readings = 0
+        self._compile()
+        self._follower = self._new_follower(self._new_id)
         # Everything before these times has arrived; and the last sample and event that took effect.
         self._gaze_until_s = self._events_until_s = self._sample_s = self._event_s = -math.inf
-        self._compile()
 
     def process(self, message: Classified | Event | Tick | Fault | Look) -> Iterator[Message]:
         match message:
@@ -65,13 +85,13 @@ class Readings(Node):
             case Fault():
                 self._remember(message)
             case Look():
-                yield self._stamp(self._from_table(message))
+                yield from self._from_table(message)
         yield from self._advance()
 
     def finish(self) -> Iterator[Message]:
         self._gaze_until_s = self._events_until_s = math.inf
         yield from self._advance()
-        yield from self._close(max(self._sample_s, self._event_s), events.ImageOff(interrupted=True))
+        yield from self._apply(max(self._sample_s, self._event_s), events.ViewerOff())
         for problem, count in self._problems.items():
             if count > 1:
                 self._run.notify(f"{problem}: {count} in all.")
@@ -84,7 +104,12 @@ class Readings(Node):
             where = str(error).partition(" - at ")[2] or str(error).partition("missing required field")[2]
             self._count("Malformed viewer event ignored", f" (see {where.strip() or 'its JSON'})")
             event = None
-        if math.isfinite(message.t_s):
+        if isinstance(event, events.ImageOff) and event.malformed:
+            self._count(
+                "Malformed image_off",
+                f" (see {', '.join(event.malformed)}). It ends its reading, and its values are kept as answers",
+            )
+        if message.t_s > -math.inf:  # one at inf takes effect after the last sample
             self._events.append((message.t_s, event))
             self._events_until_s = max(self._events_until_s, message.t_s)
 
@@ -100,9 +125,10 @@ class Readings(Node):
         while self._events and self._events[0][0] <= self._gaze_until_s:
             t_s, event = self._events.popleft()
             self._take_samples(t_s)
-            yield from self._apply(t_s, event)
-        if self._take_samples(self._events_until_s) and self._open:
-            yield from self._open.settle(self._sample_s)
+            last_s = max(math.nextafter(self._sample_s, math.inf), self._event_s)
+            yield from self._apply(t_s if t_s < math.inf else last_s, event)
+        if self._take_samples(self._events_until_s):
+            yield from self._follower.settle(self._sample_s)
 
     def _take_samples(self, before_s: float) -> bool:
         taken = False
@@ -114,81 +140,53 @@ class Readings(Node):
             if part.t_s[0] < self._event_s:  # its view is gone
                 late, part = _split(part, self._event_s)
                 self._count("Gaze arrived too late to be placed")
-                if self._open and late.t_s[-1] >= self._open.start_s:
-                    self._open.flags.add("late_gaze")
+                for reading in self._follower.readings.values():
+                    reading.flags.update(["late_gaze"] if late.t_s[-1] >= reading.start_s else [])
             if len(part.t_s):
                 self._sample_s, taken = float(part.t_s[-1]), True
-                if self._open:
-                    self._open.add(part, self._drift)
+                self._follower.add(part)
         return taken
 
     def _apply(self, t_s: float, event: events.ViewerEvent | None) -> Iterator[Message]:
-        late = t_s < max(self._sample_s, self._event_s) - HARMLESS_S
+        if isinstance(event, events.Note):  # it changes nothing, so it can be neither late nor make others so
+            yield from self._follower.apply(t_s, event)
+            return
+        follower, late = self._follower, t_s < max(self._sample_s, self._event_s) - HARMLESS_S
         t_s = self._event_s = max(t_s, self._event_s)
         if late:
             self._count("Viewer event late or out of order")
-        if self._open and (late or event is None):
-            self._open.flags.add("late_event" if late else "bad_event")
-        if isinstance(event, events.ImageOn):
-            yield from self._close(t_s, events.ImageOff())  # the next image replaces this one
-            self._open = self._begin(t_s, event)
-            self._open.next_fixation_id = self._next_fixation_id
-            self._open.flags.update(["late_event"] if late else [])
-        elif isinstance(event, events.ImageOff):
-            if not self._open:
-                self._count("image_off without image_on")
-            yield from self._close(t_s, event)
-        elif isinstance(event, events.ViewerOn):
-            yield from self._close(t_s, events.ImageOff(interrupted=True))
-            self._drift = NO_DRIFT
-        elif isinstance(event, events.Drift):
-            self._drift = event if self.correct_drift else NO_DRIFT
-        elif self._open and event:
-            self._open.change(t_s, event)
+        if late or event is None:
+            follower.flag("late_event" if late else "bad_event")
+        for fault in self._faults:
+            for pane, reading in follower.readings.items():
+                reading.flags.update([fault.flag] if fault.start_s <= t_s and fault.end_s >= pane.start_s else [])
+        self._faults = [fault for fault in self._faults if fault.end_s >= t_s]
+        if event:
+            yield from follower.apply(t_s, event)
+        if late:
+            follower.flag("late_event")
 
-    def _begin(self, t_s: float, shown: events.ImageOn) -> OpenReading:
-        earlier = self._closed.pop((shown.reader_id, shown.image_id), None)
-        if shown.continues and earlier and earlier.shown.size_px == shown.size_px:
-            earlier.reopen(self._new_id(), t_s, shown)
-            return earlier
-        if shown.continues:
-            self._count(f"image_on continues none of the session's last {REMEMBERED} readings")
-        return OpenReading(self._new_id(), t_s, shown, self._run.screen, self._detector, self.trail)
-
-    def _close(self, t_s: float, answer: events.ImageOff) -> Iterator[Message]:
-        reading, self._open = self._open, None
-        if reading:
-            reading.flags.update(f.flag for f in self._faults if f.start_s <= t_s and f.end_s >= reading.opened_s)
-            self._faults = [fault for fault in self._faults if fault.end_s >= t_s]
-            for message in reading.close(t_s, answer):
-                yield self._stamp(message, bool(answer.positive_slices)) if isinstance(message, Scanpath) else message
-            self._next_fixation_id = reading.next_fixation_id
-            self._closed[reading.shown.reader_id, reading.shown.image_id] = reading
-            if len(self._closed) > REMEMBERED:
-                del self._closed[next(iter(self._closed))]
-
-    def _from_table(self, look: Look) -> Scanpath:
+    def _from_table(self, look: Look) -> Iterator[Message]:
         given = look.x, look.y, look.duration_s, look.start_s, look.fixation_id
-        rows, first_s, last_s, self._next_fixation_id = table_rows(*given, self._next_fixation_id)
+        rows, first_s, last_s, self._follower.next_fixation_id = table_rows(*given, self._follower.next_fixation_id)
+        keys: dict[str, Any] = {"case_key": self._new_id(), "case_id": look.image_id}
+        keys |= {"session_id": self._run.session_id, "reader_id": look.reader_id}
+        shared = keys | {"start_s": first_s, "end_s": last_s, "reader_label": look.label, "practice": False}
         width, height = look.size_px or (None, None)
-        row: dict[str, Any] = dict.fromkeys(self.columns) | {
-            **{"reading_id": self._new_id(), "reader_id": look.reader_id, "image_id": look.image_id},
-            **{"start_s": first_s, "end_s": last_s},
-            **{"width_px": width, "height_px": height, "reader_label": look.label, "flags": []},
-        }
-        return Scanpath(row, rows, NO_TRAIL)
+        row = dict.fromkeys(self.columns) | shared | {"reading_id": keys["case_key"], "image_id": look.image_id}
+        row |= {"width_px": width, "height_px": height, "glimpsed": False, "flags": []}
+        yield Scanpath(with_origin(row, self._run), rows, _NO_TRAIL)
+        if look.label is not None:
+            yield Remark("answer", keys | {"t_s": last_s, "question": "label", "value": str(look.label)})
+        case = dict.fromkeys(self.case_columns) | shared | dwell_columns(rows)
+        yield Case(case | {"origin": self._run.origin, "n_images": 1, "flags": []}, _NO_SACCADES, _NO_BLINKS)
+
+    def _new_follower(self, new_id: Callable[[], str]) -> Follower:
+        return Follower(self._run, self._detector, new_id, self._count, self.correct_drift, self.trail)
 
     def _new_id(self) -> str:
         self._n_readings += 1
         return f"{self._run.session_id}-{self._n_readings:06d}"
-
-    def _stamp(self, scanpath: Scanpath, slices_marked: bool = False) -> Scanpath:
-        row, run = scanpath.row, self._run
-        row["session_id"], row["origin"] = run.session_id, run.origin
-        # Where the reader says that the finding is on other slices, gaze on this one outlines nothing.
-        elsewhere = slices_marked and row["reader_label"] is None and not scanpath.fixations["tracing"].any()
-        row["mask_path"] = f"mask_png/{row['reading_id']}.png" if run.images and not elsewhere else None
-        return scanpath
 
     def _count(self, problem: str, detail: str = "") -> None:
         self._problems[problem] += 1
@@ -196,14 +194,14 @@ class Readings(Node):
             self._run.notify(f"{problem}{detail}.")
 
     def _compile(self) -> None:
-        if self._run.graph.screen:
-            shown = events.ImageOn("", (1, 1), (0, 0, 1, 1))
-            reading = OpenReading("", 0.0, shown, self._run.screen, self._detector, self.trail)
-            sample = Classified(np.zeros(1), np.zeros(1), np.zeros(1), np.ones(1, np.int64), np.ones(1, np.int8))
-            reading.add(sample, NO_DRIFT)
-            list(reading.close(1.0, events.ImageOff()))
+        follower = self._new_follower(str)
+        sample = Classified(np.zeros(1), np.zeros(1), np.zeros(1), np.ones(1, np.int64), np.ones(1, np.int8))
+        list(follower.apply(0.0, events.ImageOn("", (1, 1), (0, 0, 1, 1))))
+        follower.add(sample)
+        list(follower.apply(2.0, events.ImageOff()))
+        place(np.empty(0, FIXATION), np.empty(0, VIEW), 1.0, 1.0, False)
 
 
 def _split(samples: Classified, t_s: float) -> tuple[Classified, Classified]:
-    n, columns = samples.t_s.searchsorted(t_s), msgspec.structs.astuple(samples)
-    return Classified(*[column[:n] for column in columns]), Classified(*[column[n:] for column in columns])
+    n = samples.t_s.searchsorted(t_s)
+    return samples.part(slice(n)), samples.part(slice(n, None))

@@ -20,7 +20,7 @@ class Flaws(NamedTuple):
 FLAWLESS = Flaws(0.0, 0.0, 0.0)
 
 
-class Eye:
+class SimulatedEye:
     """Plan movements with `saccade`, `hold` and `glide`, then `record` them. `t_s` is where the plan ends."""
 
     def __init__(self, screen: Screen, rate_hz: float, flaws: Flaws, rng: np.random.Generator) -> None:

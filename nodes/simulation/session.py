@@ -11,7 +11,7 @@ import numpy as np
 from engine.arrays import Floats
 from engine.messages import Event, Gaze, Look
 from engine.screen import Screen
-from nodes.simulation.eye import FLAWLESS, Eye, Flaws
+from nodes.simulation.eye import FLAWLESS, Flaws, SimulatedEye
 from nodes.simulation.phantom import phantom, write_dicom
 from nodes.simulation.reader import search
 
@@ -36,7 +36,7 @@ def simulate(
     Each image is written to `images` as DICOM before it is shown. Images and labels depend only on the
     seed and the preset.
     """
-    eye = Eye(screen, rate_hz, Flaws(), np.random.default_rng([seed, 0]))
+    eye = SimulatedEye(screen, rate_hz, Flaws(), np.random.default_rng([seed, 0]))
     for number in range(1, n_readings + 1):
         rng = np.random.default_rng([seed, number])
         image_id, abnormal = f"simulated-{preset}-{seed}-{number:04d}", rng.random() < ABNORMAL_SHARE
@@ -54,7 +54,7 @@ def simulate(
 
 def enact(looks: Iterable[Look], screen: Screen, *, rate_hz: float) -> Iterator[Gaze | Event]:
     """Flawless gaze from which a detector recovers these fixations and their durations, but not `start_s`."""
-    eye = Eye(screen, rate_hz, FLAWLESS, np.random.default_rng(0))
+    eye = SimulatedEye(screen, rate_hz, FLAWLESS, np.random.default_rng(0))
     for look in looks:
         yield from _read(eye, look, keep_apart=True)
     yield rest(eye)
@@ -66,13 +66,13 @@ def fit(size_px: tuple[int, int], screen: Screen, share: float = SCREEN_SHARE) -
     return np.concatenate([(screen.size_px - shown_px) / 2, shown_px])
 
 
-def rest(eye: Eye) -> Gaze:
+def rest(eye: SimulatedEye) -> Gaze:
     """The gaze that ends a session."""
     eye.hold(GAP_S)
     return eye.record()
 
 
-def _read(eye: Eye, look: Look, keep_apart: bool) -> Iterator[Gaze | Event]:
+def _read(eye: SimulatedEye, look: Look, keep_apart: bool) -> Iterator[Gaze | Event]:
     size_px = look.size_px or (1024, 1024)
     rect_px = fit(size_px, eye.screen)
     points_px = rect_px[:2] + np.column_stack([look.x, look.y]) * rect_px[2:]
@@ -91,7 +91,7 @@ def _read(eye: Eye, look: Look, keep_apart: bool) -> Iterator[Gaze | Event]:
     yield Event.of(eye.t_s, "image_off", label=look.label)
 
 
-def _go(eye: Eye, to_px: Floats, keep_apart: bool) -> None:
+def _go(eye: SimulatedEye, to_px: Floats, keep_apart: bool) -> None:
     if not keep_apart or eye.distance_deg(to_px) > 1 + 90 / eye.rate_hz:
         eye.saccade(to_px)
         return

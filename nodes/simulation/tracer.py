@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter1d
 from engine.arrays import Bools, Floats
 from engine.messages import Event, Gaze
 from engine.screen import Screen
-from nodes.simulation.eye import Eye, Flaws
+from nodes.simulation.eye import Flaws, SimulatedEye
 from nodes.simulation.reader import fixation_durations_s, search
 from nodes.simulation.session import GAP_S, READER_ID, fit, rest
 
@@ -45,7 +45,7 @@ def trace(
     The image fills the screen. `marked` adds `trace_on` and `trace_off` to the very same gaze.
     """
     rng = np.random.default_rng(seed)
-    eye = Eye(screen, rate_hz, Flaws(tracer.noise_deg), rng)
+    eye = SimulatedEye(screen, rate_hz, Flaws(tracer.noise_deg), rng)
     for image_id, mask in lesions:
         size_px = mask.shape[1], mask.shape[0]
         rect_px = fit(size_px, screen, share=1)
@@ -71,7 +71,7 @@ def trace(
     yield rest(eye)
 
 
-def _look_around(eye: Eye, mask: Bools, rect_px: Floats, n_fixations: int, rng: np.random.Generator) -> None:
+def _look_around(eye: SimulatedEye, mask: Bools, rect_px: Floats, n_fixations: int, rng: np.random.Generator) -> None:
     for x, y, duration_s in zip(*search(mask, rng, n_fixations=n_fixations), strict=True):
         eye.saccade(rect_px[:2] + rect_px[2:] * (x, y))
         eye.hold(duration_s)
@@ -89,7 +89,7 @@ def _stops(border_px: Floats, tracer: Tracer, px_per_deg: float, rng: np.random.
     return stops_px + rng.normal(0, tracer.scatter_deg * px_per_deg, stops_px.shape)
 
 
-def _follow(eye: Eye, stops_px: Floats, tracer: Tracer, rng: np.random.Generator) -> None:
+def _follow(eye: SimulatedEye, stops_px: Floats, tracer: Tracer, rng: np.random.Generator) -> None:
     eye.hold(0.25)
     for stop_px, duration_s in zip(stops_px[1:], fixation_durations_s(rng, len(stops_px) - 1), strict=True):
         if tracer.glide_deg_s:

@@ -28,7 +28,7 @@ class Clocks:
         return self._anchors.get("gaze", 0.0) != self._anchors.get("events", 0.0)
 
     def event(self, stamp_s: float, now_s: float) -> tuple[float, list[Fault]]:
-        if self._trusted:
+        if self._trusted and stamp_s < math.inf:
             return stamp_s, []
         t_s = stamp_s + self._anchor("events", stamp_s, now_s)
         if abs(t_s + self._step_s - now_s) < abs(t_s - now_s):  # the clock that stepped is the viewer's too

@@ -13,8 +13,8 @@ import pylsl
 
 from engine.errors import UserError
 from engine.events import MAX_EVENT_BYTES
-from engine.layouts import ChannelMap, channels_of, recognise
-from engine.messages import Event, Fault, Gaze, Sample, Stream, Tick
+from engine.files.layouts import ChannelMap, channels_of, recognise
+from engine.messages import Event, Fault, Gaze, Sample, Stream, Tick, kept_channels
 from engine.node import Emit, Run, Source
 from nodes.sources import streams
 from nodes.sources.clock import Clocks, Horizon
@@ -41,6 +41,10 @@ class Lsl(Source):
 
     def __post_init__(self) -> None:
         check_hosts(self.hosts)
+
+    def gather(self, run: Run) -> object:
+        run.screen  # noqa: B018 (so that a graph without one is refused before anything starts)
+        return None
 
     def start(self, run: Run) -> None:
         confine_lsl(self.hosts)
@@ -98,7 +102,8 @@ class Lsl(Source):
         info = self._gaze.info
         if info.channel_format() == pylsl.cf_string:
             raise UserError(f"The stream {streams.describe(info)} holds text, not gaze. Choose another with `gaze:`.")
-        self._layout = recognise(info.name(), channels_of(info.as_xml()), self.channels)
+        keep = kept_channels(self._run.graph.keep)
+        self._layout = recognise(info.name(), channels_of(info.as_xml()), self._screen, self.channels, keep)
 
     def _pull_gaze(self, emit: Emit, timeout_s: float) -> bool:
         values, stamps_s = self._gaze.pull(4096, timeout_s)
@@ -109,14 +114,14 @@ class Lsl(Source):
         now_s = pylsl.local_clock()
         gaze: Gaze | Sample
         if len(stamps_s) == 1 and (newest_s := self._clocks.steady(stamps_s[0], now_s)) is not None:
-            gaze = Sample(newest_s, self._layout.sample_px(values[0], self._screen))
+            gaze = self._layout.sample(newest_s, values[0])
         else:
             with self._clocks_lock:
                 t_s, faults = self._clocks.gaze(np.asarray(stamps_s), now_s)
             for fault in faults:
                 emit(fault)
                 self._run.notify("The gaze stream's clock jumped. That is corrected, and an open reading is flagged.")
-            gaze, newest_s = Gaze(t_s, self._layout.eyes_px(np.asarray(values), self._screen)), float(t_s[-1])
+            gaze, newest_s = self._layout.gaze(t_s, np.asarray(values)), float(t_s[-1])
         emit(gaze)
         self._meter.add(gaze, now_s - newest_s)
         if math.isfinite(newest_s):

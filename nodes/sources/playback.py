@@ -21,6 +21,7 @@ RateHz = Annotated[float, msgspec.Meta(ge=30, le=2000)]
 Speed = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 IN_FLIGHT = 4096  # liblsl drops the oldest samples silently when its queues overflow
 PATIENCE_S = 30.0
+LABELS = [f"{eye}_{axis}_px" for eye in ("left", "right") for axis in "xy"]
 
 
 class Playback(Lsl):
@@ -35,19 +36,26 @@ class Playback(Lsl):
 
     def start(self, run: Run) -> None:
         confine_lsl()
+        self._run, self._screen = run, run.screen
+        messages, ahead = iter(self.messages()), []  # the first may take a while, which must not look like a stall
+        for message in messages:
+            ahead.append(message)
+            if isinstance(message, Gaze) and len(message.t_s):
+                break
+        self._messages = itertools.chain(ahead, messages)
+        self._channels = [name for each in ahead[-1:] if isinstance(each, Gaze) for name in each.channels]
+        labels = LABELS + [f"{eye}_{name}" for name in self._channels for eye in ("left", "right")]
         self.gaze, self.events = f"{run.session_id}-gaze", f"{run.session_id}-events"
         # Not of the usual type and name, so that another engine never takes them for a tracker's.
         title = self.origin.capitalize()
-        gaze = pylsl.StreamInfo(f"{title}Gaze", "Playback", 4, 0, pylsl.cf_double64, self.gaze)
-        gaze.set_channel_labels(["left_x_px", "left_y_px", "right_x_px", "right_y_px"])
+        gaze = pylsl.StreamInfo(f"{title}Gaze", "Playback", len(labels), 0, pylsl.cf_double64, self.gaze)
+        gaze.set_channel_labels(labels)
         self._gaze_outlet = private_outlet(gaze)
         self._event_outlet = private_outlet(
             pylsl.StreamInfo(f"{title}Events", "Playback", 1, 0, pylsl.cf_string, self.events)
         )
         self._n_sent = 0
         super().start(run)
-        messages = iter(self.messages())  # the first may take a while, which must not look like a stall
-        self._messages = itertools.chain(list(itertools.islice(messages, 1)), messages)
 
     def stream(self, emit: Emit, stop: threading.Event) -> None:
         sent = threading.Event()
@@ -79,8 +87,13 @@ class Playback(Lsl):
             elif isinstance(message, Gaze) and len(message.t_s):
                 shift_s = began_s - message.t_s[0] if shift_s is None else shift_s
                 t_s, first = message.t_s + shift_s, 0
-                due_s, values = np.fmax.accumulate(t_s), np.full((len(t_s), 4), np.nan)
-                values[:, : 2 * message.eyes_px.shape[1]] = message.eyes_px.reshape(len(t_s), -1)
+                due_s, values = (
+                    np.fmax.accumulate(t_s),
+                    np.full((len(t_s), len(LABELS) + 2 * len(self._channels)), np.nan),
+                )
+                values[:, : 2 * message.eyes.shape[1]] = message.eyes_px.reshape(len(t_s), -1)
+                for column, name in zip(range(len(LABELS), values.shape[1], 2), self._channels, strict=True):
+                    values[:, column : column + 2] = message.channels.get(name, np.nan)
                 while first < len(t_s) and not stop.is_set():
                     end = min(int(due_s.searchsorted(wait_until(due_s[first]), "right")), first + 1024)
                     self._gaze_outlet.push_chunk(values[first:end], t_s[first:end].tolist())

@@ -4,18 +4,17 @@ import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
 from engine.errors import UserError
+from engine.files import open_recording
+from engine.files.recording import Recording
 from engine.messages import Event, Gaze, Input, Look
 from engine.node import Run
 from nodes.simulation.session import enact
 from nodes.sources.playback import Playback, RateHz
-
-if TYPE_CHECKING:
-    from engine.files import Recording
 
 
 class Replay(Playback):
@@ -41,9 +40,7 @@ class Replay(Playback):
             return enact((look for look in messages if isinstance(look, Look)), self._screen, rate_hz=self.rate_hz)
         return _in_time_order(messages)
 
-    def _open(self, run: Run) -> "Recording":
-        from engine.files import open_recording
-
+    def _open(self, run: Run) -> Recording:
         return open_recording(Path(self.file), run.graph.screen, self.time_unit)
 
 
@@ -56,8 +53,8 @@ def _in_time_order(messages: Iterable[Input]) -> Iterator[Input]:
         elif isinstance(message, Gaze):
             reached_s, first = np.fmax.accumulate(message.t_s), 0
             while waiting and (end := int(reached_s.searchsorted(waiting[0].t_s))) < len(reached_s):
-                yield Gaze(message.t_s[first:end], message.eyes_px[first:end])
+                yield message.part(slice(first, end))
                 yield waiting.popleft()
                 first = max(first, end)
-            yield Gaze(message.t_s[first:], message.eyes_px[first:])
+            yield message.part(slice(first, None))
     yield from waiting

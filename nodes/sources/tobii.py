@@ -27,6 +27,7 @@ class Tobii(Lsl):
         return find_python(Path(graph_folder or ".", Path(self.python).expanduser()) if self.python else None)
 
     def gather(self, run: Run) -> object:
+        super().gather(run)
         self.interpreter(run.graph.folder)  # so that nobody confirms a session that cannot start
         confirm_consent()
         return {"consent_confirmed": True}

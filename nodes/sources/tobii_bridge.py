@@ -67,9 +67,14 @@ def describe(tracker: Any) -> dict[str, Any]:
 
 
 def open_outlet(source_id: str, rate_hz: float) -> pylsl.StreamOutlet:
-    info = pylsl.StreamInfo("TobiiBridge", "Gaze", 6, rate_hz, "float32", source_id)
+    info = pylsl.StreamInfo("TobiiBridge", "Gaze", 8, rate_hz, "float32", source_id)
     channels = info.desc().append_child("channels")
-    kinds = (("x", "ScreenX", "normalized"), ("y", "ScreenY", "normalized"), ("pupil", "Diameter", "mm"))
+    kinds: tuple[tuple[str, str, str], ...] = (
+        ("x", "ScreenX", "normalized"),
+        ("y", "ScreenY", "normalized"),
+        ("pupil", "Diameter", "mm"),
+    )
+    kinds += (("distance", "Distance", "mm"),)
     for eye in EYES:
         for name, kind, unit in kinds:
             channel = channels.append_child("channel")
@@ -83,7 +88,7 @@ def open_outlet(source_id: str, rate_hz: float) -> pylsl.StreamOutlet:
     return network.private_outlet(info)
 
 
-class Bridge:
+class Relay:
     """Everything runs on the main thread but the SDK's callbacks, which must not wait for anything."""
 
     def __init__(self) -> None:
@@ -160,6 +165,8 @@ class Bridge:
             seen = sample[f"{eye}_gaze_point_validity"]
             values += sample[f"{eye}_gaze_point_on_display_area"] if seen else (math.nan, math.nan)
             values.append(sample[f"{eye}_pupil_diameter"] if sample[f"{eye}_pupil_validity"] else math.nan)
+            ends = (sample[f"{eye}_gaze_{end}_in_user_coordinate_system"] for end in ("origin", "point"))
+            values.append(math.dist(*ends) if seen and sample[f"{eye}_gaze_origin_validity"] else math.nan)
         self.outlet.push_sample(values, sample["system_time_stamp"] / 1e6 + self.clock_offset_s)
         self.heard_s = time.monotonic()
 
@@ -273,4 +280,4 @@ class Bridge:
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the engine drains first, then closes our input
     network.confine_lsl()
-    Bridge().run()
+    Relay().run()

@@ -6,14 +6,14 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from engine import events
-from engine import study as layout
 from engine.errors import UserError
 from engine.images import ImageFolder
+from engine.stage import NO_DRIFT
+from engine.study.private import images_folder
 from nodes.viewer import targets, worklist
 from nodes.viewer.hanging import Hanging
-from nodes.viewer.link import NO_DRIFT
 from nodes.viewer.node import READER
-from nodes.viewer.reading import Case, Reading
+from nodes.viewer.reading import ReadingScreen, Task
 from nodes.viewer.scene import BAD, GOOD, TEXT, Card, Scene, viewport
 from nodes.viewer.station import QUIT, Closed, Lost, Station
 
@@ -38,8 +38,8 @@ class Desk:
             settings.reader = next((known for known, _ in read if known and known.lower() == code.lower()), code)
         self._reader = settings.reader or None
         order = worklist.in_order(self._paths, self._reader, settings.seed)
-        self._todo = deque(Case(image_id) for image_id in order if (self._reader, image_id) not in read)
-        self._done: deque[Case] = deque(maxlen=BACK_STEPS)
+        self._todo = deque(Task(image_id) for image_id in order if (self._reader, image_id) not in read)
+        self._done: deque[Task] = deque(maxlen=BACK_STEPS)
         self._loading: dict[str, Future[Hanging]] = {}
         self._off: list[events.ViewerEvent] = []  # the end of the last reading, to be sent with the next frame
         self._n_unreadable = self._since_check = 0
@@ -58,8 +58,8 @@ class Desk:
             self._todo.append(self._done.pop())
 
     def _read(self) -> None:
-        station, case = self._station, self._todo[0]
-        loading = self._load(case)
+        station, task = self._station, self._todo[0]
+        loading = self._load(task)
         try:
             if not (loading.done() and station.sees_eyes):
                 self._clear()
@@ -67,7 +67,7 @@ class Desk:
             while not station.sees_eyes:
                 self._wait_for_eyes()
             self._count()
-            reading = Reading(station, case, loading.result(), self._reader, bool(self._done))
+            reading = ReadingScreen(station, task, loading.result(), self._reader, bool(self._done))
             before, self._off = self._off, [events.ImageOff(interrupted=True)]
             outcome, off = reading.run(before, self._load_ahead)
         except UserError as error:
@@ -82,7 +82,7 @@ class Desk:
             raise
         self._off = [off]
         if outcome == "stopped":
-            self._todo[0] = Case(case.image_id)  # gaze with a hole in it is not built on
+            self._todo[0] = Task(task.image_id)  # gaze with a hole in it is not built on
             self._clear()
             self._menu("The tracker has stopped", "Call the study lead. This image will be shown again.", BAD)
         elif outcome == "back":
@@ -129,22 +129,22 @@ class Desk:
         self._station.progress = f"{who}     {min(total - len(self._todo) + 1, total)} / {total}", read / total
         return f"{who} has read {read:,} of {total:,} images."
 
-    def _load(self, case: Case) -> "Future[Hanging]":
-        if case.image_id not in self._loading:
+    def _load(self, task: Task) -> "Future[Hanging]":
+        if task.image_id not in self._loading:
             area = viewport(self._station.link.screen.size_px)
-            work = self._station.pool.submit(lambda: Hanging(self._images.open(case.image_id), area))
-            self._loading[case.image_id] = work
-        return self._loading[case.image_id]
+            work = self._station.pool.submit(lambda: Hanging(self._images.open(task.image_id), area))
+            self._loading[task.image_id] = work
+        return self._loading[task.image_id]
 
     def _load_ahead(self) -> None:
         """Keep the image on screen and its two neighbours."""
         near = [self._todo[i] for i in range(min(len(self._todo), 2))] + list(self._done)[-1:]
-        self._loading = {case.image_id: self._load(case) for case in near}
+        self._loading = {task.image_id: self._load(task) for task in near}
 
 
 def _folders(study: Path, given: Path | None) -> tuple[Path, Path]:
     """The study's image folder, from which pseudonyms' paths start, and the part of it to read."""
-    root = layout.images_folder(study) or layout.images_folder(study, given)
+    root = images_folder(study) or images_folder(study, given)
     if root is None:
         raise UserError("The study has no image folder yet. Name one: engine view DIR")
     root, folder = root.resolve(), (given or root).resolve()

@@ -25,7 +25,7 @@ class Hanging:
         width, height = image.size_px
         self._frame = functools.lru_cache(max(CACHED_PIXELS // (width * height), 1))(image.frame)
         scaled = functools.lru_cache(1)(functools.partial(_scaled, self._frame))
-        self._fit = min(viewport[2] / width, viewport[3] / height)
+        self._fit = min(viewport[2] / image.square_px[0], viewport[3] / image.square_px[1])
         self._shaded = functools.lru_cache(1)(functools.partial(_shaded, scaled))
         self.reset()
         self.pixels()
@@ -44,7 +44,7 @@ class Hanging:
     @property
     def rect(self) -> events.Rect:
         """In whole pixels, so that what is drawn and what is reported cannot differ by rounding."""
-        width, height = (max(round(side * self._fit * self.zoom), 1) for side in self.image.size_px)
+        width, height = (max(round(side * self._fit * self.zoom), 1) for side in self.image.square_px)
         return round(self._centre.real - width / 2), round(self._centre.imag - height / 2), width, height
 
     def image_on(self, reader: str | None, continues: bool) -> events.ImageOn:
@@ -53,11 +53,17 @@ class Hanging:
 
     def view(self) -> events.View:
         shown = self.image_on(None, False)
-        return events.View(shown.to_image, self.viewport, shown.slice)
+        return events.View(
+            shown.to_image,
+            self.viewport,
+            shown.slice,
+            window=(self.window.center, self.window.width) if self.window else "file",
+        )
 
     def pixels(self) -> Pixels:
         """To be stretched over `rect`. In BGRA, which the window can copy without converting it."""
-        return self._shaded(self.slice, min((int(self.rect[2]), int(self.rect[3])), self.image.size_px), self.window)
+        width, height = map(min, map(int, self.rect[2:]), self.image.size_px)
+        return self._shaded(self.slice, (width, height), self.window)
 
     def scroll(self, steps: int) -> None:
         self.slice = min(max(self.slice + steps, 0), self.image.n_slices - 1)
@@ -71,7 +77,7 @@ class Hanging:
         self._centre = middle + complex(min(max(off.real, -reach_x), reach_x), min(max(off.imag, -reach_y), reach_y))
 
     def magnify(self, factor: float, about_px: complex) -> None:
-        zoom = min(max(self.zoom * factor, MIN_ZOOM), MAX_SIDE_PX / (max(self.image.size_px) * self._fit))
+        zoom = min(max(self.zoom * factor, MIN_ZOOM), MAX_SIDE_PX / (max(self.image.square_px) * self._fit))
         factor, self.zoom = zoom / self.zoom, zoom
         self.pan((self._centre - about_px) * (factor - 1))
 

@@ -11,20 +11,20 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import psutil
 import pylsl
 from filelock import FileLock, Timeout
 
 from engine import events, journal
-from engine import study as layout
 from engine.errors import UserError
 from engine.messages import Event, Gaze, Input
+from engine.stage import NO_DRIFT, Stage
+from engine.study.paths import journal_path
+from engine.study.private import private_folder
 from nodes.sources.mouse import pointer_id
 from nodes.sources.network import private_outlet
 
-NO_DRIFT = events.Drift(0, 0)
 RETRY_S = 0.5
 POINTER_HZ, POINTER_LATE_S = 120, 0.2
 KEPT_CHUNKS = 4096  # of gaze; minutes of it
@@ -34,7 +34,7 @@ def running_studies() -> set[Path]:
     """The studies that this user's engines record to, known by the locks that their workers hold."""
     found, user = set(), psutil.Process().username()
     for process in psutil.process_iter(["cmdline", "username"]):
-        if "engine.live" in (process.info["cmdline"] or ()) and process.info["username"] == user:
+        if "engine.runtime.live" in (process.info["cmdline"] or ()) and process.info["username"] == user:
             with contextlib.suppress(psutil.Error):
                 paths = (Path(file.path) for file in process.open_files())
                 found |= {path.parents[2] for path in paths if path.match("open/*/process-*.lock")}
@@ -46,14 +46,13 @@ def open_session(study: Path) -> journal.Header | None:
     headers = []
     for folder in study.glob("open/*"):
         with contextlib.suppress(OSError, UserError):  # it is just beginning, or has been discarded
-            headers.append(journal.header(layout.journal_path(study, folder.name)))
+            headers.append(journal.header(journal_path(study, folder.name)))
     live = [header for header in headers if header.origin in ("tracker", "mouse")]
     return max(live, key=lambda header: header.created, default=None)
 
 
 def viewer_lock(study: Path) -> FileLock:
-    (study / "private").mkdir(mode=0o700, exist_ok=True)
-    lock = FileLock(study / "private" / "viewer.lock", timeout=0)
+    lock = FileLock(private_folder(study) / "viewer.lock", timeout=0)
     try:
         lock.acquire()
     except Timeout:
@@ -61,23 +60,23 @@ def viewer_lock(study: Path) -> FileLock:
     return lock
 
 
-class Link:
+class EngineLink:
     """To one session. Times are LSL's, and `poll` must be called many times a second."""
 
     def __init__(self, study: Path, header: journal.Header, pointer_px: Callable[[], tuple[float, float]]) -> None:
         graph = header.graph
         assert graph.screen  # the source does not start without it
         self.study, self.header, self.screen = study, header, graph.screen
-        self.source = graph.nodes[graph.using("journal")[0]].inputs[0]
+        self.source = graph.nodes[graph.with_role("journal")[0]].inputs[0]
         self.gaze: deque[Gaze] = deque(maxlen=KEPT_CHUNKS)
         self.answered: set[tuple[str | None, str]] = set()  # reader and image, as the journal has them
         self.drift = NO_DRIFT
         self.heard_s = self.sample_s = self.eyes_s = -math.inf  # when a record, gaze and valid gaze last came
         self.greeted = False  # the journal has this viewer's `viewer_on`
         self.unrecorded: deque[tuple[float, str]] = deque()  # events on their way, and when they were sent
-        self._shown: events.ImageOn | None = None
+        self._stage = Stage()
         self._greeting, self._greeted_s = "", -math.inf
-        self._path = layout.journal_path(study, header.session_id)
+        self._path = journal_path(study, header.session_id)
         self.position = 0  # in the journal: all before it has been seen
         self.poll()
         self.heard_s = self.sample_s = self.eyes_s = -math.inf  # all that was old
@@ -129,22 +128,22 @@ class Link:
         if isinstance(message, Gaze):
             self.gaze.append(message)
             self.sample_s = self.heard_s
-            self.eyes_s = self.heard_s if np.isfinite(message.eyes_px).any() else self.eyes_s
+            self.eyes_s = self.heard_s if np.isfinite(message.eyes).any() else self.eyes_s
         elif isinstance(message, Event):
             self.greeted |= message.text == self._greeting
             if self.unrecorded and message.text == self.unrecorded[0][1]:
                 self.unrecorded.popleft()
-            with contextlib.suppress(msgspec.DecodeError):
-                self._note(events.parse(message.text))
+            if event := events.parse_or_none(message.text):
+                self._note(message.t_s, event)
 
-    def _note(self, event: events.ViewerEvent) -> None:
-        if isinstance(event, events.ImageOn):
-            self._shown = event
-            self.answered.discard((event.reader_id, event.image_id))
-        elif isinstance(event, events.ImageOff) and self._shown and not event.interrupted:
-            self.answered.add((self._shown.reader_id, self._shown.image_id))
-        elif isinstance(event, events.ViewerOff):  # the engine has given up on the stream, and on its reading
-            self._shown, self.greeted = None, False
+    def _note(self, t_s: float, event: events.ViewerEvent) -> None:
+        closed, _, opened = self._stage.apply(t_s, event)
+        if isinstance(event, events.ImageOff) and not event.interrupted:
+            self.answered |= {(pane.shown.reader_id, pane.shown.image_id) for pane in closed}
+        if opened:
+            self.answered.discard((opened.shown.reader_id, opened.shown.image_id))
+        if isinstance(event, events.ViewerOff):  # the engine has given up on the stream, and on its reading
+            self.greeted = False
 
     def _point(self, outlet: pylsl.StreamOutlet, pointer_px: Callable[[], tuple[float, float]]) -> None:
         """On an even grid, so that a busy machine does not look like a tracker that loses samples."""

@@ -20,6 +20,8 @@ OPENED = "The viewer's window is open."
 class Viewer(Source):
     """Runs the viewer in a process of its own, because Qt needs a main thread. Closing it ends the session."""
 
+    role = "viewer"
+
     reader: Annotated[str, msgspec.Meta(pattern=rf"^{READER}\Z")] | None = None  # by default the viewer asks
     monitor: Annotated[int, msgspec.Meta(ge=1)] | None = None  # by default the one with the graph's resolution
     seed: int = 0  # of the order of the images

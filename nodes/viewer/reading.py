@@ -10,14 +10,15 @@ from pylsl import local_clock
 from engine import events
 from engine.arrays import Floats
 from engine.messages import Event
+from engine.stage import NO_DRIFT
+from nodes.sources.tobii import Tobii
 from nodes.sources.tobii_client import ATTRIBUTION
 from nodes.viewer import preview
 from nodes.viewer.hanging import Hanging
-from nodes.viewer.link import NO_DRIFT
 from nodes.viewer.scene import ACCENT, DIM, GOOD, WARN, Card, Scene
 from nodes.viewer.station import QUIT, Station
 from nodes.viewer.targets import calibrate, check_drift
-from nodes.viewer.window import Input
+from nodes.viewer.window import Gesture
 
 BOUNCE_S = 0.2  # an answer this soon was meant for the image before
 STOPPED_PATIENCES = 10  # some trackers send nothing while the reader looks away, so silence is a pause at first
@@ -41,7 +42,7 @@ HELP = (
 
 
 @dataclass
-class Case:
+class Task:
     """What the reader has done with an image. It is kept for going back."""
 
     image_id: str
@@ -51,13 +52,13 @@ class Case:
     label: int | None = None
 
 
-class Reading:
-    def __init__(self, station: Station, case: Case, hanging: Hanging, reader: str | None, can_go_back: bool) -> None:
+class ReadingScreen:
+    def __init__(self, station: Station, task: Task, hanging: Hanging, reader: str | None, can_go_back: bool) -> None:
         self.afterwards: Callable[[Station], None] | None = None  # a check that the reader has asked for
-        self._station, self._case, self._hanging = station, case, hanging
+        self._station, self._task, self._hanging = station, task, hanging
         self._reader, self._can_go_back = reader, can_go_back
         self._tracing = self._hidden = False
-        self._note = "" if case.label is None else f"You answered {('normal', 'abnormal')[case.label]}. Answer again:"
+        self._note = "" if task.label is None else f"You answered {('normal', 'abnormal')[task.label]}. Answer again:"
         self._told, self._resumed_s = hanging.view(), -math.inf
 
     def run(self, before: list[events.ViewerEvent], once_shown: Callable[[], None]) -> tuple[str, events.ImageOff]:
@@ -65,9 +66,9 @@ class Reading:
 
         The caller sends the `image_off` with the next frame, and those `before` go with this one.
         """
-        station, case, link = self._station, self._case, self._station.link
-        shown = self._hanging.image_on(self._reader, continues=case.began is not None)
-        case.began = case.began or (link.position, link.drift)
+        station, task, link = self._station, self._task, self._station.link
+        shown = self._hanging.image_on(self._reader, continues=task.began is not None)
+        task.began = task.began or (link.position, link.drift)
         shown_s = local_clock()
         self._draw(*before, shown, self._told)
         once_shown()
@@ -88,23 +89,23 @@ class Reading:
                 self._act(given)
 
     def _answer(self, label: int) -> events.ImageOff | None:
-        case, is_stack = self._case, self._hanging.is_stack
-        positive = sorted(case.marked.union(number for number, _ in case.traces))
+        task, is_stack = self._task, self._hanging.is_stack
+        positive = sorted(task.marked.union(number for number, _ in task.traces))
         if self._tracing:
             self._note = "End the trace first."
         elif label == 0 and positive:
-            what = "traces (R)" if case.traces else f"mark (M) on slice {positive[0] + 1}"
+            what = "traces (R)" if task.traces else f"mark (M) on slice {positive[0] + 1}"
             self._note = f"Remove your {what} before answering normal."
         elif label == 1 and is_stack and not positive:
             self._note = "First mark (M) or trace (T) the slices that show the finding."
         else:
-            case.label = label
+            task.label = label
             return events.ImageOff(1, positive if is_stack else None) if label else events.ImageOff(0)
         self._draw()
         return None
 
-    def _act(self, given: Input) -> None:
-        station, hanging, case, changes = self._station, self._hanging, self._case, list[events.ViewerEvent]()
+    def _act(self, given: Gesture) -> None:
+        station, hanging, task, changes = self._station, self._hanging, self._task, list[events.ViewerEvent]()
         if given.text:
             self._note = ""
         match given.name:
@@ -122,15 +123,15 @@ class Reading:
             case "fit" | "f":
                 hanging.reset()
             case "m" if hanging.is_stack:
-                case.marked ^= {hanging.slice}
+                task.marked ^= {hanging.slice}
             case "t" if self._tracing:
                 changes = self._review()
             case "t":
                 self._tracing, changes = True, [events.TraceOn()]
                 station.pool.submit(preview.outlines, station.link, [], hanging.image, None)  # loads it meanwhile
-            case "r" if self._tracing or case.traces:
+            case "r" if self._tracing or task.traces:
                 if not self._tracing:
-                    case.traces.pop()
+                    task.traces.pop()
                 self._tracing, changes = False, [events.TraceRejected()]
             case "d":
                 self.afterwards, self._note = check_drift, "A drift check follows this image."
@@ -141,7 +142,7 @@ class Reading:
                 text = "Gaze does not count while the image is hidden. If you end the session, it is shown again."
                 changes = self._pause(Card("Paused", text, [("Enter", "Go on"), *undo, QUIT]), also=("p",))
             case "h" | "?":
-                is_tobii = station.link.header.graph.using("tobii")
+                is_tobii = isinstance(station.link.header.graph.build(station.link.source), Tobii)
                 changes = self._pause(Card("Keys and mouse", ATTRIBUTION if is_tobii else "", HELP), also=("h", "esc"))
         self._draw(*changes)
 
@@ -157,9 +158,9 @@ class Reading:
 
     def _review(self) -> list[events.ViewerEvent]:
         """Show the mask. Looking at it is no part of the reading, which pauses."""
-        station, link, hanging, case = self._station, self._station.link, self._hanging, self._case
-        assert case.began
-        self._tracing, (position, drift) = False, case.began
+        station, link, hanging, task = self._station, self._station.link, self._hanging, self._task
+        assert task.began
+        self._tracing, (position, drift) = False, task.began
         scene = dataclasses.replace(self._scene(), keys=(), prompt=("Making the mask…", DIM))
         station.show(scene, events.TraceOff(), events.Pause())
         station.catch_up()
@@ -176,27 +177,27 @@ class Reading:
         while (name := station.step().name) not in ("enter", "space", "r", "esc"):
             pass
         if name in ("enter", "space"):
-            case.traces.append((hanging.slice, borders))
+            task.traces.append((hanging.slice, borders))
             return self._resume()
         self._note = "Press T when you are ready to trace again." if name == "r" else ""
         return [events.TraceRejected(), *self._resume()]
 
     def _borders(self) -> list[Floats]:
-        return dict(self._case.traces).get(self._hanging.slice, [])
+        return dict(self._task.traces).get(self._hanging.slice, [])
 
     def _placed(self, borders: list[Floats], colour: str) -> list[tuple[Floats, str]]:
         rect = self._hanging.rect
         return [(border * rect[2:] + rect[:2], colour) for border in borders]
 
     def _scene(self) -> Scene:
-        hanging, case = self._hanging, self._case
+        hanging, task = self._hanging, self._task
         keys = [("N", "normal"), ("A", "abnormal"), ("T", "trace"), *[("M", "mark")] * hanging.is_stack]
         prompt = self._note, WARN
         if self._tracing:
             keys, prompt = [("T", "end"), ("R", "discard")], (self._note or "Follow the border with your eyes.", ACCENT)
         elif not self._note:
             keys += [*[("Backspace", "back")] * self._can_go_back, ("P", "pause"), ("H", "help")]
-        marks = "Marked     " if hanging.slice in case.marked else ""
+        marks = "Marked     " if hanging.slice in task.marked else ""
         picture, outlines = (hanging.pixels(), hanging.rect), self._placed(self._borders(), GOOD)
         return Scene(picture, outlines, prompt=prompt, keys=keys, status=marks + hanging.status())
 

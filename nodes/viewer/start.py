@@ -6,20 +6,20 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QApplication
 
-from engine.live.signals import on_stop
+from engine.runtime.live.signals import on_stop
 from nodes.sources.network import confine_lsl
 from nodes.viewer.desk import Desk
 from nodes.viewer.node import Viewer
 from nodes.viewer.station import Closed, Lost, Station
 from nodes.viewer.targets import calibrate
-from nodes.viewer.window import Window
+from nodes.viewer.window import FullScreen
 
 
 def open_station(settings: Viewer, study: Path | None, say: Callable[[str], None]) -> Station:
     """Without a `study`, it is that of the one engine that runs."""
     confine_lsl()
     QApplication.instance() or QApplication(["engine"])
-    window = Window(settings.monitor)
+    window = FullScreen(settings.monitor)
     on_stop(lambda _number, _frame: setattr(window, "closed", True))
     return Station(settings, study, window, say)
 

@@ -13,10 +13,11 @@ from filelock import FileLock
 from pylsl import local_clock
 
 from engine import events
-from nodes.viewer.link import NO_DRIFT, RETRY_S, Link, open_session, running_studies, viewer_lock
+from engine.stage import NO_DRIFT
+from nodes.viewer.link import RETRY_S, EngineLink, open_session, running_studies, viewer_lock
 from nodes.viewer.node import Viewer
 from nodes.viewer.scene import BAD, DIM, GOOD, WARN, Card, Keys, Scene
-from nodes.viewer.window import Input, Window
+from nodes.viewer.window import FullScreen, Gesture
 
 T = TypeVar("T")
 QUIT = ("Q", "End the session")
@@ -32,9 +33,9 @@ class Lost(Exception):
 
 
 class Station:
-    link: Link  # from the first `connect` on
+    link: EngineLink  # from the first `connect` on
 
-    def __init__(self, settings: Viewer, study: Path | None, window: Window, say: Callable[[str], None]) -> None:
+    def __init__(self, settings: Viewer, study: Path | None, window: FullScreen, say: Callable[[str], None]) -> None:
         self.settings, self.study, self.window, self.say = settings, study, window, say
         self.pool = ThreadPoolExecutor(2)
         self.progress = ("", 0.0)
@@ -57,7 +58,7 @@ class Station:
         if changes:
             self.link.send(local_clock(), *changes)
 
-    def step(self) -> Input:
+    def step(self) -> Gesture:
         """The next input, or an empty one after 20 ms."""
         given = self._poll()
         if problem := self._problem():
@@ -143,12 +144,12 @@ class Station:
                 del self.link
             assert header.graph.screen
             self.window.adopt(header.graph.screen.size_px, header.origin == "mouse")
-            self.link = Link(self.study, header, lambda: self.window.pointer_px)
+            self.link = EngineLink(self.study, header, lambda: self.window.pointer_px)
         if self.link.greeted and not self.window.in_place:
             return "This window must fill the tracker's monitor."
         return "The engine is not recording. It may be starting, or waiting for the tracker; its terminal says."
 
-    def _poll(self) -> Input:
+    def _poll(self) -> Gesture:
         given = self.window.next_input()
         if self.window.closed:
             raise Closed

@@ -8,10 +8,10 @@ from pylsl import local_clock
 
 from engine import events
 from engine.errors import UserError
+from engine.stage import NO_DRIFT
 from nodes.sources.tobii import Tobii
 from nodes.sources.tobii_client import ATTRIBUTION, Bridge
 from nodes.validation import Rows, Validation, mean, measure_target, seen_eyes
-from nodes.viewer.link import NO_DRIFT
 from nodes.viewer.scene import BAD, GOOD, WARN, Card, Scene
 from nodes.viewer.station import Station
 
@@ -143,7 +143,9 @@ def _point(eyes: Rows, name: str) -> complex:
 
 def _report(station: Station, targets: list[Rows], can_calibrate: bool) -> str:
     graph, rows = station.link.header.graph, [row for eyes in targets for row in eyes]
-    node = next((node for node in map(graph.build, graph.using("validation")) if isinstance(node, Validation)), None)
+    node = next(
+        (node for node in map(graph.build, graph.with_role("validation")) if isinstance(node, Validation)), None
+    )
     (title, text), poor = UNSEEN, (node or Validation()).is_poor(rows)
     if by_eye := seen_eyes(rows):
         seen = [row for own in by_eye.values() for row in own]

@@ -39,7 +39,7 @@ _NAMES = {
 }
 
 
-class Input(NamedTuple):
+class Gesture(NamedTuple):
     """A key's name in lower case, a gesture ("level", "pan", "zoom", "wheel", "fit"), "away", or "" for none."""
 
     name: str = ""
@@ -48,7 +48,7 @@ class Input(NamedTuple):
     text: str = ""  # as typed
 
 
-class Window(QWidget):
+class FullScreen(QWidget):
     def __init__(self, monitor: int | None) -> None:
         super().__init__(None, Qt.WindowType.FramelessWindowHint)
         monitors = _monitors()
@@ -57,7 +57,7 @@ class Window(QWidget):
         self.closed, self.scene = False, Scene()
         self.pointer_px = (math.nan, math.nan)
         self._chosen, self._is_mouse = monitor, False
-        self._inputs: deque[Input] = deque()
+        self._inputs: deque[Gesture] = deque()
         self._pressed_px = self._last_px = 0j
         self._wheel, self._moved_s = 0, 0.0
         self._timer = QTimer(self, interval=POLL_MS)  # wakes `next_input`
@@ -106,7 +106,7 @@ class Window(QWidget):
         if (title := scene.card.title if scene.card else scene.prompt[0] or "Reading station") != self.windowTitle():
             self.setWindowTitle(title)
 
-    def next_input(self) -> Input:
+    def next_input(self) -> Gesture:
         """Waits for at most POLL_MS."""
         if not self._inputs:
             QApplication.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
@@ -114,7 +114,7 @@ class Window(QWidget):
         shape = Qt.CursorShape.BlankCursor if hidden else Qt.CursorShape.ArrowCursor
         if self.cursor().shape() != shape:
             self.setCursor(shape)
-        return self._inputs.popleft() if self._inputs else Input()
+        return self._inputs.popleft() if self._inputs else Gesture()
 
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
@@ -125,7 +125,7 @@ class Window(QWidget):
     def keyPressEvent(self, event: QKeyEvent) -> None:
         name = _NAMES.get(Key(event.key())) or event.text().lower()
         if not event.isAutoRepeat() or name in ("up", "down"):  # a key that is held must not answer twice
-            self._inputs.append(Input(name, text=event.text()))
+            self._inputs.append(Gesture(name, text=event.text()))
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         self._pressed_px = self._point(event.position())
@@ -133,7 +133,7 @@ class Window(QWidget):
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         self.mousePressEvent(event)
         if event.button() == Button.LeftButton:
-            self._inputs.append(Input("fit"))
+            self._inputs.append(Gesture("fit"))
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         before_px, buttons = self._last_px, event.buttons()
@@ -160,7 +160,7 @@ class Window(QWidget):
 
     def changeEvent(self, event: QEvent) -> None:
         if event.type() == QEvent.Type.ActivationChange and not self.isActiveWindow():
-            self._inputs.append(Input("away"))  # another window may now lie over the image
+            self._inputs.append(Gesture("away"))  # another window may now lie over the image
 
     def closeEvent(self, event: QCloseEvent) -> None:
         self.closed = True
@@ -169,7 +169,7 @@ class Window(QWidget):
         """Added to one that still waits, so that slow drawing builds no backlog."""
         if self._inputs and self._inputs[-1].name == name:
             by += self._inputs.pop().by
-        self._inputs.append(Input(name, by, at_px))
+        self._inputs.append(Gesture(name, by, at_px))
 
     def _point(self, position: QPointF) -> complex:
         point = self._from_screen().inverted()[0].map(position)

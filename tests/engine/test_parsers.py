@@ -17,8 +17,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine import UserError, analyze, events, graph_file, journal, wire
+from engine import UserError, analyze, events, journal, wire
 from engine.messages import FIXATION, TRAIL, Event, Fault, Gaze, Reading, Tick
+from engine.runtime import graph_file
 from nodes.dwell import PRESETS
 from nodes.labels import model as label_model
 from nodes.masks import model as mask_model
@@ -151,7 +152,7 @@ GRAPH = yaml.safe_load(graph_file.template("simulated", SCREEN))
 def test_a_graph_file_is_loaded_or_refused(path, text):
     path.write_bytes(text)
     with contextlib.suppress(UserError):
-        assert graph_file.load(path)[0].using("journal")
+        assert graph_file.load(path)[0].with_role("journal")
 
 
 @pytest.mark.parametrize("value", ["!!int ''", "!!bool no!", "!!timestamp a", "!!map a", "&a [*a]", "9" * 5000])

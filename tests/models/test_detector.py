@@ -2,10 +2,10 @@ import msgspec
 import numpy as np
 import pytest
 
-from bench.fixations import agreement, count_events, detect, read_prolab
 from engine.errors import UserError
 from engine.screen import Screen
 from models.detector import SCREEN, examples, fit, read_lund
+from tests.coders import agreement, count_events, detect, read_prolab
 
 
 def test_splits_and_merges_are_counted():

@@ -4,13 +4,17 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bench.masks import against_masks, kvasir
 from engine.errors import UserError
 from engine.images import ImageFolder
-from engine.study import read_table
-from models.masks import dice, expert_mask, lesion_of, read_examples
+from engine.images.names import Names
+from engine.runtime.access import read_table
+from models.experts import Experts, lesion_of
+from models.masks import read_examples
+from models.metrics import dice
+from nodes.viewer.worklist import enrol
 from tests.helpers import engine
 from tests.lesions import covering, disc, picture
+from tests.outlined import against_masks, kvasir
 
 LESIONS = {f"case{i}.jpg": disc(90 + 20 * i, 100 + 5 * i, 30 + i) for i in range(7)}
 
@@ -54,7 +58,7 @@ def test_expert_masks_that_cannot_be_used_are_explained(folder, tmp_path):
     experts = tmp_path / "experts"
 
     def read():
-        return read_examples(folder / "study", folder / "images", experts, print)
+        return read_examples(folder / "study", ImageFolder(folder / "images", folder / "study"), experts, print)
 
     with pytest.raises(UserError, match="--masks"):
         read()
@@ -74,12 +78,12 @@ def test_expert_masks_that_cannot_be_used_are_explained(folder, tmp_path):
 
 
 def test_the_mask_of_a_namesake_in_another_folder_is_not_taken(tmp_path):
-    for path in "images/1/a.jpg", "images/2/a.jpg", "experts/2/a.png":
+    for level, path in enumerate(["images/1/a.jpg", "images/2/a.jpg", "experts/2/a.png"]):
         (tmp_path / path).parent.mkdir(parents=True)
-        Image.new("L", (8, 8), 255).save(tmp_path / path)
-    folders = ImageFolder(tmp_path / "images"), ImageFolder(tmp_path / "experts")
-    assert expert_mask(*folders, "1/a.jpg", None) is None
-    assert expert_mask(*folders, "2/a.jpg", None).all()
+        Image.new("L", (8, 8), 100 * level).save(tmp_path / path)
+    ids = {path: image_id for image_id, path in enrol(tmp_path, *[tmp_path / "images"] * 2, print).items()}
+    experts = Experts(tmp_path / "experts", Names(tmp_path, ImageFolder(tmp_path / "images", tmp_path)))
+    assert [experts.path(ids[path]) for path in ("1/a.jpg", "2/a.jpg")] == [None, tmp_path / "experts/2/a.png"]
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine import graph_file
-from engine.analysis import analyze
 from engine.errors import UserError
-from engine.flow import run_of
 from engine.journal import Header
 from engine.messages import FIXATING, NEW_FIXATION, OTHER
+from engine.runtime import graph_file
+from engine.runtime.analysis import analyze
+from engine.runtime.flow import run_of
 from nodes.fixations import adaptive, adaptive_grid
 from nodes.fixations.adaptive import Adaptive
 from tests.helpers import SCREEN, stare

@@ -4,15 +4,13 @@ import sys
 import pytest
 
 FILES = {
-    "numbers_used.py": "STEP = 1\n",
-    "inner.py": "from nodes.jit import kernel\nfrom numbers_used import STEP\n@kernel\ndef add(x):\n    return x + STEP\n",
+    "steps.py": "STEP = 1\n",
+    "inner.py": "from nodes.jit import kernel\nfrom steps import STEP\n@kernel\ndef add(x):\n    return x + STEP\n",
     "outer.py": "import inner\nfrom nodes.jit import kernel\n@kernel\ndef twice(x):\n    return 2 * inner.add(x)\n",
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "old", "new", "expected"), [("inner.py", "+", "-", 18), ("numbers_used.py", "1", "5", 30)]
-)
+@pytest.mark.parametrize(("name", "old", "new", "expected"), [("inner.py", "+", "-", 18), ("steps.py", "1", "5", 30)])
 def test_a_cached_kernel_follows_an_edit_of_anything_that_it_uses(tmp_path, name, old, new, expected):
     def result_and_cache_hits():
         code = "from outer import twice; print(twice(10), len(twice.stats.cache_hits))"

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from engine.errors import UserError
 from engine.messages import FIXATION, TRAIL, Reading
-from engine.study import read_table
-from nodes.predict import CARD_KEY, Card, Model, Predict, prepare
+from engine.runtime.access import read_table
+from nodes.predict import CARD_KEY, ModelCard, Predict, Predictor, prepare
 from tests import dicoms
 from tests.helpers import engine, started, write_graph
 
@@ -22,7 +22,7 @@ def brightness_model(path, task="classifier"):
     body = "a = GlobalAveragePool(image) out = Flatten(a)" if task == "classifier" else "out = Identity(image)"
     header = '<ir_version: 9, opset_import: ["" : 18]>'
     model = onnx.parser.parse_model(f"{header} g (float[N,3,16,16] image) => (float[] out) {{ {body} }}")
-    card = Card(task, 16, ("dark", "bright"), 0.5, {})
+    card = ModelCard(task, 16, ("dark", "bright"), 0.5, {})
     onnx.helper.set_model_props(model, {CARD_KEY: msgspec.json.encode(card).decode()})
     onnx.save(model, path)
     return path
@@ -55,7 +55,7 @@ def test_a_file_that_is_no_model_is_refused(tmp_path):
     for content in b"", b"text", path.read_bytes()[:-20], path.read_bytes().replace(b"size_px", b"size_mm"):
         path.write_bytes(content)
         with pytest.raises(UserError, match="not a model from"):
-            Model(path)
+            Predictor(path)
 
 
 def test_the_node_flags_disagreement_and_survives_a_missing_image(tmp_path):
@@ -64,7 +64,7 @@ def test_the_node_flags_disagreement_and_survives_a_missing_image(tmp_path):
     node = started(settings, "label", tmp_path, images=tmp_path, notify=warnings.append)
 
     def predict(image_id, weak_label=None, reader_label=None):
-        row = {"reading_id": "r", "image_id": image_id, "weak_label": weak_label, "reader_label": reader_label}
+        row = {"reading_id": image_id, "image_id": image_id, "weak_label": weak_label, "reader_label": reader_label}
         [result] = node.process(Reading(row, np.empty(0, FIXATION), np.empty(0, TRAIL), np.zeros((1, 1))))
         return result.values
 

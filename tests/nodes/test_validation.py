@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from engine.graph import Graph
 from engine.messages import Event, Gaze, Tick
 from engine.node import Run
-from engine.study import read_table
+from engine.runtime.access import read_table
 from nodes.validation import Validation
 from tests.helpers import SCREEN, SCREEN_OPTIONS, engine
 

@@ -8,7 +8,9 @@ import pytest
 import yaml
 
 from engine import read_table
+from nodes.viewer.worklist import enrol
 from tests.helpers import engine, save_graph
+from tests.recorded import columns
 
 STUDIES = "live", "killed", "viewer", "imported"
 
@@ -23,13 +25,13 @@ def stored(study, table):
     return [row for path in sorted(study.glob(f"{table}/*.parquet")) for row in pq.read_table(path).to_pylist()]
 
 
-def assert_holds(study, table, expected):
+def assert_holds(study, table, expected, but=()):
     """Each expected row is there once, and in its order. There may be more rows and columns."""
     ids = {row["reading_id"] for row in expected}
     found = [row for row in read_table(study, table).to_pylist() if row["reading_id"] in ids]
     assert len(found) == len(expected) > 0
     for new, old in zip(found, expected, strict=True):
-        for column, value in old.items():
+        for column, value in ((column, value) for column, value in old.items() if column not in but):
             close = pytest.approx(value, rel=1e-5, abs=1e-6) if column == "dwell_s" or type(value) is float else value
             assert new[column] == close, (table, old["reading_id"], column)
 
@@ -41,7 +43,8 @@ def test_a_released_study_opens_whole_and_replays_to_the_same_rows(released, nam
     engine("process", study, "--out", again)
     for table, rows in before.items():
         assert_holds(study, table, rows)
-        assert_holds(again, table, rows)
+        # One import had masks off. And the stacks' pixels are not square, which masks now take into account.
+        assert_holds(again, table, rows, {"imported": ["mask_path"], "live": []}.get(name, ["area_px"]))
 
 
 @pytest.mark.parametrize("name", STUDIES)
@@ -75,3 +78,32 @@ def test_a_released_graph_file_runs_into_a_released_study(released):
     graph["nodes"]["source"] |= {"readings": 2, "reading_s": 1, "seed": 1}
     engine("run", save_graph(released, graph), "--out", released / "live")
     assert read_table(released / "live")["weak_label"].is_valid().to_pylist() == [False] * 3 + [True] * 5
+    assert len(read_table(released / "live", "cases")) == 8
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_released_study_shows_the_new_tables_as_a_replay_makes_them(released, name):
+    study, again = released / name, released / "again"
+    engine("process", study, "--out", again)
+    for table, names in {
+        "cases": ("case_key", "case_id", "reader_id", "end_s", "practice", "reader_label", "flags", "supersedes"),
+        "answers": ("case_key", "case_id", "reader_id", "question", "value"),
+        "marks": ("case_key", "image_id", "slice"),
+        "notes": ("content",),
+    }.items():
+        assert columns(study, table, *names) == columns(again, table, *names)
+    for table in "readings", "fixations":
+        assert all(case_id == image_id for case_id, image_id in columns(study, table, "case_id", "image_id"))
+    assert set(columns(study, "fixations", "reader_id")) == set(columns(study, "readings", "reader_id"))
+    assert "amplitude_deg" in read_table(study, "saccades").column_names
+
+
+def test_the_viewer_goes_on_in_a_released_study_and_knows_its_images_by_their_content(released):
+    study, images = released / "viewer", released / "viewer" / "images"
+    (images / "picture.png").write_bytes((released / "killed/images/a.png").read_bytes())
+    read = set(read_table(study)["image_id"].to_pylist())
+    for _ in range(2):
+        listed = {path: image_id in read for image_id, path in enrol(study, images, images, print).items()}
+        assert listed == {"picture.png": False, "series": True, "single.dcm": True}
+    refused = engine("export", study, "--format", "nifti", "--out", released / "masks", check=False)
+    assert "exported: 1" in refused.stderr and "no longer the one that was read" in refused.stderr

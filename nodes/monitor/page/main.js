@@ -37,7 +37,7 @@ function live(scene) {
   if (!scene.image_id) return { ...layers, problem: scene.phase === "waiting" && "No image is on the reader's screen." };
   // One image is on its way at a time, or scrolling through a stack would queue every slice.
   if (liveImage?.holder.value || liveImage?.holder.problem) backdrop = liveImage;
-  if (!liveImage || backdrop === liveImage) liveImage = { id: scene.image_id, holder: images(scene.image_id, scene.slice) };
+  if (!liveImage || backdrop === liveImage) liveImage = { id: scene.image_id, holder: imageOf(scene) };
   const { value: image, problem } = [liveImage, backdrop].find(({ id, holder }) =>
     id === scene.image_id && (holder.value || holder.problem))?.holder ?? {};
   const last = entries.get(state.n_readings);

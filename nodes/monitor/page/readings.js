@@ -26,7 +26,7 @@ function labelOf(row, blind) {
 
 /** What `paint` needs of a finished reading, and whatever keeps it from being whole. */
 function layersOf({ number, row, rows }) {
-  const image = images(row.image_id, row.slice), replay = replays(number);
+  const image = imageOf(row), replay = replays(number);
   const mask = rows.mask?.area_px ? masks(number).value : null;
   const problem = replay.problem ?? image.problem;
   return { size: [row.width_px, row.height_px], image: image.value, mask, problem, ...replay.value };
@@ -48,7 +48,7 @@ function showList(state, selected, choose) {
       el("span", "dim", fixed(row.time_spent_s, 1, " s")), el("span", `pill ${tone}`, text));
     next = button.nextSibling;
   }
-  fill($("count"), state.n_readings > 0 && `${state.n_readings}`);
+  fill($("count"), state.n_cases > 0 && `${state.n_cases}`);
   $("history").querySelector(".empty").hidden = entries.size > 0;
   $("older").hidden = state.n_readings <= listed;
 }

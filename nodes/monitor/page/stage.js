@@ -57,6 +57,7 @@ function prepare(canvas) {
 
 function paint(canvas, { size, image, mask, fixations = [], gaze = [], target, heat, path }) {
   const [pen, width, height] = prepare(canvas);
+  if (image) size = [image.width, image.height]; // which has its true shape, also where its pixels are not square
   const scale = Math.min(width / size[0], height / size[1]), across = size[0] * scale, down = size[1] * scale;
   const at = ([x, y]) => [x * across, y * down];
   const line = (points, colour, lineWidth) => {
@@ -97,4 +98,7 @@ function paint(canvas, { size, image, mask, fixations = [], gaze = [], target, h
 const bitmapOf = async (response) => createImageBitmap(await response.blob());
 const replays = cache(200, async (number) => (await ask("/replay", { number })).json());
 const masks = cache(40, async (number) => outline(await bitmapOf(await ask("/mask", { number }))));
-const images = cache(40, async (id, slice) => bitmapOf(await ask("/image", { id, slice })));
+const pictures = cache(40, async (id, slice, center, width, reading) =>
+  bitmapOf(await ask("/image", { id, slice, center, width, reading })));
+/** The image of a row of readings or of the live scene, in the reader's window. */
+const imageOf = (row) => pictures(row.image_id, row.slice, row.window_center, row.window_width, row.reading_id);

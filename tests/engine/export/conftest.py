@@ -1,33 +1,21 @@
 import pytest
 
-from engine import graph_file, journal, session, study
-from engine.cli.export import Format
-from engine.cli.export import export as command
-from engine.importing import Importer
+from engine.app.cli.export import Format
+from engine.app.cli.export import export as command
+from engine.runtime.importing import Importer
+from engine.study.paths import create_study
+from tests import recorded
 from tests.helpers import SCREEN
 
 
 def _importer(out):
-    study.create(out)
+    create_study(out)
     return Importer(out, None, SCREEN, None, {}, print, lambda share: None)
 
 
 @pytest.fixture(scope="session")
 def record():
-    """Makes a study of messages, as if a simulated reader had sent them live."""
-
-    def make(out, messages, images=None, session_id="s1"):
-        graph = graph_file.default()
-        graph.screen = SCREEN
-        importer = _importer(out)
-        study.images_folder(out, images)
-        path = out.parent / f"{session_id}.journal"
-        header = session.prepare(graph, session_id, "simulated", out, images, False, print)
-        path.write_bytes(journal.opening(header) + b"".join(map(journal.record, messages)))
-        importer.add(path)
-        return out
-
-    return make
+    return recorded.record
 
 
 @pytest.fixture(scope="session")

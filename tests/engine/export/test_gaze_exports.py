@@ -14,11 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine.errors import UserError
-from engine.export import session
+from engine.export import outline
 from engine.export.cells import escape, unescape
-from engine.files import expand, open_recording
+from engine.files import open_recording
+from engine.files.formats import expand
 from engine.messages import Event, Fault, Gaze, Look
-from engine.study import read_table
+from engine.runtime.access import read_table
 from tests.dicoms import NAME
 from tests.helpers import SCREEN, engine
 
@@ -55,13 +56,13 @@ def messages():
 def source(tmp_path_factory, record):
     study = record(tmp_path_factory.mktemp("gaze") / "study", messages())
     (study / "private").mkdir(exist_ok=True)
-    (study / "private" / "pseudonyms.json").write_text(NAME)
+    (study / "private" / "notes.json").write_text(NAME)
     return study
 
 
-@pytest.fixture(params=[256, session.BLOCK_ROWS], ids=["many blocks", "one block"])
+@pytest.fixture(params=[256, outline.BLOCK_ROWS], ids=["many blocks", "one block"])
 def blocks(request, monkeypatch):
-    monkeypatch.setattr(session, "BLOCK_ROWS", request.param)
+    monkeypatch.setattr(outline, "BLOCK_ROWS", request.param)
 
 
 def rows(study, table, columns):

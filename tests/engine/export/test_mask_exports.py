@@ -6,14 +6,17 @@ import shutil
 import warnings
 
 import cv2
+import msgspec
 import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
 
 from engine.errors import UserError
+from engine.images.identity import entry_for
 from engine.messages import Event, Gaze
-from engine.study import read_table
+from engine.runtime.access import read_table
+from nodes.simulation.phantom import phantom
 from tests.dicoms import NAME, OBLIQUE, UID_ROOT, dicom, enhanced, position, save, series
 
 with warnings.catch_warnings():
@@ -47,7 +50,8 @@ def source(tmp_path_factory, record):
         save(images / f"{name}.dcm", xray)
     cv2.imwrite(images / f"{NAME}.png", PIXELS[0])
     (base / "study/private").mkdir(parents=True)
-    (base / "study/private/pseudonyms.json").write_text(f'{{"images": {{"../=photo": {{"path": "{NAME}.png"}}}}}}')
+    entry = entry_for(f"{NAME}.png", [images / f"{NAME}.png"], None, "")
+    (base / "study/private/pseudonyms.json").write_bytes(msgspec.json.encode({"images": {"../=photo": entry}}))
 
     messages, t_s = [], 0.0
     for image_id, slices in READ:
@@ -179,12 +183,26 @@ def test_bad_images_are_named_and_spoil_no_other(source, export, tmp_path, capsy
     (images / f"{NAME}.png").unlink()
     save(images / "cine.dcm", dicom(PIXELS[:2]))
     save(images / "normal.dcm", dicom(PIXELS[0, :5]))
-    save(images / "xray.dcm", dicom(PIXELS[0].repeat(3, 0).repeat(3, 1)))
     next((study / "mask_png").glob("*-s2.png")).unlink()
-    with pytest.raises(UserError, match=r"(?s)exported: 3.*photo' is not in.*no slice 3.*is 21x5") as raised:
+    with pytest.raises(
+        UserError, match=r"(?s)exported: 3.*photo' is not in.*'cine' is no longer.*'normal' is no longer"
+    ) as raised:
         export(study, "nifti", tmp_path / "out", images=images)
     assert NAME not in str(raised.value)
     assert "without a mask are left out: 1" in capsys.readouterr().err
     assert len(entries(study, tmp_path / "out")) == 13
-    [(_, file, _, mask)] = entries(study, tmp_path / "out", "xray")
-    assert np.array_equal(SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(file))[0, 1::3, 1::3], mask)
+
+
+@pytest.mark.parametrize("same", [True, False])
+def test_a_mask_is_scaled_to_a_larger_copy_of_its_image_and_to_no_other(record, export, tmp_path, same):
+    read, other = (phantom("cxr", np.random.default_rng(seed), abnormal=True).pixels for seed in (0, 1))
+    (height, width), large = read.shape, (read if same else other).repeat(2, 0).repeat(2, 1)
+    save(tmp_path / "small/a.dcm", dicom(read))
+    save(tmp_path / "large/a.dcm", dicom(large))
+    shown = Event.of(0, "image_on", image_id="a", size_px=[width, height], rect_px=[400, 100, 900, 900])
+    messages = shown, Gaze(np.arange(30) / 60, np.full((30, 1, 2), 600.0)), Event.of(0.5, "image_off")
+    study = record(tmp_path / "study", messages, tmp_path / "small")
+    [(_, file, _, mask)] = entries(study, export(study, "nifti", tmp_path / "out", images=tmp_path / "large"))
+    found = SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(file))[0]
+    assert found.shape == (large if same else read).shape
+    assert found.mean() == pytest.approx(mask.mean(), rel=0.05)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from engine.errors import UserError
-from engine.files import expand
+from engine.files.formats import expand
 from engine.messages import Event, Fault
 from tests.engine.files.makers import SCREEN, bids, read, samples_per_reading, table, write
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from bench import tobii_ivt
-from engine.study import read_table
+from engine.runtime.access import read_table
+from tests import tobii_labels
 from tests.engine.files import makers
 from tests.helpers import engine
 
@@ -83,6 +83,6 @@ def test_pixels_of_another_screen_are_flagged(study):
 
 
 def test_ivt_agrees_with_tobii(data):
-    result = tobii_ivt.compare(data)
+    result = tobii_labels.compare(data)
     assert result["agreement, %"] >= 98
     assert abs(result["fixations"] - 40) <= 1

@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from engine.errors import UserError
-from engine.files import expand, text
+from engine.files import text
+from engine.files.formats import expand
 from engine.screen import Screen
 from tests.engine.files import makers
 from tests.engine.files.makers import read, samples_per_reading, table, write

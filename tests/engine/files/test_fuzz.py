@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from engine.errors import UserError
-from engine.files import expand, open_recording
+from engine.files import open_recording
+from engine.files.formats import expand
 from engine.messages import Gaze, Look
 from tests.engine.files import makers
 

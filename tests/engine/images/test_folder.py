@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from engine.errors import UserError
 from engine.images import ImageFolder
+from engine.images.identity import format1_content
 from tests.dicoms import NAME, dicom, save
 
 
@@ -92,15 +93,19 @@ def test_pseudonyms_come_first_and_hide_file_names(tmp_path):
     assert folder.patient(NAME) == NAME
     paths = {"p1": f"{NAME}.dcm", "p2": f"{NAME}-broken.png", "p3": f"{NAME}-gone.png", "p4": "../secret.png"}
     file.parent.mkdir(parents=True)
-    file.write_text(json.dumps({"key": "00", "images": {k: {"path": v, "patient": "q"} for k, v in paths.items()}}))
-    assert (folder.open("p1").size_px, folder.patient("p1"), folder.find("p4")) == ((6, 4), "q", None)
-    for image_id in "p2", "p3":
+    entries = {k: {"path": v, "patient": "q", "content": format1_content(images / v)} for k, v in paths.items()}
+    file.write_text(json.dumps({"key": "00", "images": entries}))
+    assert (
+        folder.open("p1").size_px,
+        folder.patient("p1"),
+    ) == ((6, 4), "q")
+    for image_id in "p2", "p3", "p4":
         with pytest.raises(UserError, match=image_id) as raised:
             folder.open(image_id)
         assert NAME not in str(raised.value)
     file.write_text("{")
     with pytest.raises(UserError, match="damaged"):
-        folder.open("p1")
+        ImageFolder(images, tmp_path / "study").open("p1")
 
 
 def test_importing_loads_no_decoder():

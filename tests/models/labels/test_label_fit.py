@@ -8,12 +8,15 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from sklearn.naive_bayes import GaussianNB
 
-from engine import graph_file, scores
 from engine.corrections import most_real, with_kind
 from engine.errors import UserError
 from engine.files.labels import read_labels
-from engine.importing import Importer
-from engine.study import create, images_folder, read_table
+from engine.runtime import graph_file
+from engine.runtime.access import read_table
+from engine.runtime.importing import Importer
+from engine.study.paths import create_study
+from engine.study.private import images_folder
+from models import metrics
 from models.labels.fit import AsymmetryFit, GazeWsFit, best_f1_threshold, cross_validate
 from models.labels.study import fit_study, match
 from nodes.labels.baseline import baselines, clean
@@ -37,7 +40,7 @@ def write_table(path, image_ids):
 
 
 def process(source, study, model=None, graph=None):
-    create(study)
+    create_study(study)
     importer = Importer(study, graph, None, "s", {"label": model} if model else {}, print, lambda share: None)
     for path in importer.sessions_of(source) if source.is_dir() else [source]:
         importer.add(path)
@@ -158,7 +161,7 @@ def test_readings_that_differ_only_by_rounding_can_be_fitted(tmp_path, labels, g
 
 
 def test_an_empty_study_is_refused(tmp_path):
-    create(tmp_path)
+    create_study(tmp_path)
     with pytest.raises(UserError, match="has 0 readings"):
         fit_study(tmp_path, LABELS, tmp_path / "model.json")
 
@@ -166,10 +169,10 @@ def test_an_empty_study_is_refused(tmp_path):
 def test_scores_by_hand():
     p, y = np.array([0.1, 0.35, 0.4, 0.9]), np.array([0, 1, 0, 1])
     assert best_f1_threshold(p, y) == 0.35
-    assert scores.calibration_error(p, y) == pytest.approx(0.0625)
-    assert [scores.abstention(p, y, 0.38, coverage)[2] for coverage in (1, 0.5)] == [0.5, 1]
-    assert scores.attention([0.1], [0.5]) == pytest.approx((0.1, np.log(9)))
-    auroc, low, high = scores.auroc_interval(y, y, np.arange(4))
+    assert metrics.calibration_error(p, y) == pytest.approx(0.0625)
+    assert [metrics.abstention(p, y, 0.38, coverage)[2] for coverage in (1, 0.5)] == [0.5, 1]
+    assert metrics.attention([0.1], [0.5]) == pytest.approx((0.1, np.log(9)))
+    auroc, low, high = metrics.auroc_interval(y, y, np.arange(4))
     assert low < 0.5 and auroc == high == 1
 
 
@@ -178,7 +181,7 @@ def test_the_commands(study, tmp_path):
     labels.write_text("image_id,label\n" + "".join(f"{key},{value}\n" for key, value in LABELS.items()))
     options = "--labels", labels, "--method", "gaze-ws", "--images", tmp_path
     done = engine("fit", "labels", shutil.copytree(study, tmp_path / "copy"), *options, "--out", model)
-    assert images_folder(tmp_path / "copy") == tmp_path.resolve()
+    assert images_folder(tmp_path / "copy") is None  # a command that only reads changes nothing
     assert "Cross-validated AUROC" in done.stdout and json.loads(model.read_text())["method"] == "gaze-ws"
     assert "overwrite" in engine("fit", "labels", study, "--labels", labels, "--out", labels, check=False).stderr
     engine("labels", study, "--out", combined)

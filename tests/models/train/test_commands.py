@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from nodes.predict import Model
+from nodes.predict import Predictor
 from tests.helpers import ENGINE
 from tests.studies import TINY, squares
 
@@ -19,7 +19,7 @@ ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", 
 
 
 def without_torch(*arguments):
-    code = "import sys; sys.modules['torch'] = None; from engine.cli import main; main()"
+    code = "import sys; sys.modules['torch'] = None; from engine.app.main import main; main()"
     return subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True)
 
 
@@ -41,10 +41,10 @@ def test_a_killed_training_is_finished_by_two_processes_and_predicts_without_tor
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("resuming after") == done.stdout.count("epoch 10/10") == 1
 
-    card = Model(tmp_path / "model.onnx").card
+    card = Predictor(tmp_path / "model.onnx").card
     assert (card.size_px, card.provenance["method"], card.provenance["origins"]) == (32, "gaze-mtl", ["file"])
     assert "case" not in json.dumps(card.provenance)
-    assert (tmp_path / "report.html").read_text("utf-8").count("<img") == 2
+    assert (tmp_path / "report.html").read_text("utf-8").count("<img") >= 4  # three curves, and test images
     tested = [each for each in json.loads((tmp_path / "images.json").read_text()) if each["part"] == "test"]
     paths = [made.images / f"{each['image_id']}.png" for each in tested]
     lines = list(map(json.loads, without_torch("predict", tmp_path / "model.onnx", *paths).stdout.splitlines()))

@@ -7,15 +7,17 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+from engine.app.report import training
 from engine.errors import UserError
-from models.train import export, loop, report, step
-from models.train.cases import Sources, load
+from models.train import export, loop, step
 from models.train.classifier import Classifiers
+from models.train.dataset import Sources, load
 from models.train.methods import METHODS, GazeMtl, helper_target
 from models.train.networks import Convolutional, Segmenter
 from models.train.recipe import Helper, make_recipe
+from models.train.results import write
 from models.train.segmenter import Segmenters
-from nodes.predict import Card, Model
+from nodes.predict import ModelCard, Predictor
 from tests.studies import TINY
 
 pytestmark = pytest.mark.usefixtures("one_thread")
@@ -23,9 +25,11 @@ pytestmark = pytest.mark.usefixtures("one_thread")
 
 def setup(made, folder, task="classifier", seeds=1, labels=None, preset="default", **changes):
     recipe = make_recipe(task, preset, **TINY | changes)
-    cases = load(Sources(made.study, masks=made.masks, labels=made.labels if labels is None else labels), task, recipe)
-    trainer = loop.Trainer(cases.arrays, recipe, folder, torch.device("cpu"))
-    return (Classifiers if task == "classifier" else Segmenters)(cases, trainer, recipe, range(seeds))
+    dataset = load(
+        Sources(made.study, masks=made.masks, labels=made.labels if labels is None else labels), task, recipe
+    )
+    trainer = loop.Trainer(dataset.arrays, recipe, folder, torch.device("cpu"))
+    return (Classifiers if task == "classifier" else Segmenters)(dataset, trainer, recipe, range(seeds))
 
 
 def test_every_method_learns_in_its_own_way(made, tmp_path):
@@ -43,7 +47,7 @@ def test_gaze_ws_never_sees_a_label(made, tmp_path):
     classifiers = setup(made, tmp_path / "a")
     run = classifiers.run("gaze-ws", 0)
     before = classifiers.outcome("gaze-ws", run)
-    classifiers.cases.arrays["label"][:] = classifiers.trainer.data["label"][:] = np.nan
+    classifiers.dataset.arrays["label"][:] = classifiers.trainer.data["label"][:] = np.nan
     classifiers.trainer.folder = tmp_path / "b"
     after = classifiers.outcome("gaze-ws", run)
     assert (after["scores"], after["threshold"]) == (before["scores"], before["threshold"])
@@ -136,16 +140,17 @@ def test_the_papers_unet_takes_any_size_and_ignores_brightness():
 def test_a_segmenter_on_a_frozen_transformer_is_exported_whole(made, tmp_path, monkeypatch):
     segmenters = setup(made, tmp_path, "segmenter", backbone="test_vit3", size=64, epochs=6, augment=False)
     trained = segmenters.train()
-    report.write(tmp_path, "segmenter", trained, segmenters.cases, segmenters.trainer, segmenters.recipe, 0)
+    write(tmp_path, "segmenter", trained, segmenters.dataset, segmenters.trainer, segmenters.recipe, 0)
+    monkeypatch.setattr(training, "plot_of", lambda axes, _: axes)
     for pixels in False, True:
-        [shown] = report._examples(trained.examples[:1], segmenters.cases, pixels).axes[0].images
+        [shown] = training._example(trained.examples[0], segmenters.dataset, pixels).images
         assert (np.ptp(shown.get_array()) > 0) == pixels
     results = json.loads((tmp_path / "results.json").read_text())
     assert results["methods"]["expert"]["dice"]["mean"] > 0.8
     assert results["methods"]["gaze"]["dice"]["mean"] > 0.6
     assert results["methods"]["gaze"]["normals_left_empty"]["mean"] == 1
     assert 0 <= results["equivalence"]["p"] <= 1
-    exported = Model(tmp_path / "model.onnx").probabilities(segmenters.cases.arrays["image"][trained.test])
+    exported = Predictor(tmp_path / "model.onnx").probabilities(segmenters.dataset.arrays["image"][trained.test])
     assert np.allclose(exported, segmenters.trainer.apply(trained.network.probability, trained.test)[:, 0], atol=0.01)
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
 
@@ -155,7 +160,7 @@ def test_an_export_that_differs_is_not_written(tmp_path):
         def forward(self, image):
             return image.mean((2, 3)) + torch.compiler.is_exporting()
 
-    card = Card("classifier", 8, ("a", "b"), 0.5, {})
+    card = ModelCard("classifier", 8, ("a", "b"), 0.5, {})
     with pytest.raises(UserError, match="differs from PyTorch"):
         export.export(Fickle(), card, np.zeros((3, 8, 8, 3), np.uint8), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.masks import dice
+from models.metrics import dice
 from nodes.masks.hull import hull_mask
 from nodes.masks.model import CUES, MaskModel
 from nodes.masks.natural import natural_mask

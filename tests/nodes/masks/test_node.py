@@ -8,7 +8,7 @@ from PIL import Image
 from engine.errors import UserError
 from engine.images import Image as Decoder
 from engine.messages import TRAIL, Fixations
-from models.masks import dice
+from models.metrics import dice
 from nodes.masks.node import Mask
 from tests.dicoms import series
 from tests.helpers import SCREEN, started
@@ -132,10 +132,12 @@ def test_loading_ahead_saves_the_decoding_and_changes_nothing(tmp_path, monkeypa
     assert np.array_equal(early.read(reading_of(GAZE))[1], expected)
 
 
-def test_an_image_that_is_replaced_is_read_again(bench):
+def test_an_image_that_is_replaced_stays_with_its_reading_and_is_new_to_the_next(bench):
     bench.look()
     Image.new("L", (50, 50)).save(bench.images / "a.png")
-    assert bench.read(reading_of(GAZE))[0]["problem"] == "wrong_size"
+    assert dice(bench.read(reading_of(GAZE))[1] > 0, LESION) > 0.95
+    later = reading_of(GAZE, reading_id="test-000002", mask_path="mask_png/later.png")
+    assert bench.read(later)[0]["problem"] == "wrong_size"
 
 
 def test_each_slice_of_a_stack_is_its_own_image(bench):

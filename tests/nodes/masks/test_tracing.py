@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import engine as api
 from engine.messages import TRAIL, Gaze
-from models.masks import dice
+from models.metrics import dice
 from nodes.masks.hull import hull_mask
 from nodes.masks.tracing import trace_mask
 from nodes.simulation.tracer import SCREEN, Tracer, trace

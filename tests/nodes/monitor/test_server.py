@@ -16,9 +16,8 @@ from hypothesis import strategies as st
 from engine.errors import UserError
 from engine.messages import FIXATION, TRAIL, Event, Fixations, Gaze, Reading, Row
 from nodes.monitor import server
+from nodes.monitor.mirror import Mirror
 from nodes.monitor.node import Monitor
-from nodes.monitor.scene import Scene
-from nodes.readings.view import pack_view, screen_to_image
 from tests.helpers import SCREEN, image_on, started
 
 
@@ -50,7 +49,14 @@ def client(tmp_path):
 
 
 def reading(number, **columns):
-    row = {"reading_id": f"r{number}", "image_id": "a", "flags": [], **columns}
+    row = {
+        "reading_id": f"r{number}",
+        "case_key": f"c{number}",
+        "glimpsed": False,
+        "image_id": "a",
+        "flags": [],
+        **columns,
+    }
     return Reading(row, np.ones(2, FIXATION), np.zeros(50_000 if number == 1 else 5, TRAIL), np.zeros((1, 1)))
 
 
@@ -132,7 +138,7 @@ def test_a_port_in_use_is_named(client, tmp_path):
 
 @given(st.tuples(*[st.floats(-3, 3)] * 6), st.floats(0, 1900), st.floats(0, 1000))
 def test_live_gaze_lands_where_the_engine_puts_it(to_image, x_px, y_px):
-    scene = Scene(SCREEN)
+    scene = Mirror(SCREEN)
     scene.add(image_on(0, size_px=(800, 600)))
     scene.add(Event.of(0.1, "drift", x_px=20, y_px=-10))
     scene.add(Event.of(1, "view", to_image=to_image))
@@ -140,12 +146,12 @@ def test_live_gaze_lands_where_the_engine_puts_it(to_image, x_px, y_px):
     scene.add(Gaze(np.array([0.99, 1.01, 1.02]), eyes_px))
     scene._gaze[0] = np.inf, scene._gaze[0][1]  # however long this test takes
     [point] = scene.snapshot()["gaze"]
-    expected = screen_to_image(pack_view(SCREEN, (800, 600), to_image, None, 0, 0), x_px, y_px)
-    assert point == pytest.approx(expected[:2], abs=1e-4)
+    expected = np.reshape(to_image, (2, 3)) @ (x_px, y_px, 1) / (800, 600)
+    assert point == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_validation_lasts_from_its_first_target_to_its_last():
-    scene, phases = Scene(SCREEN), []
+    scene, phases = Mirror(SCREEN), []
     for last in False, True:
         scene.add(Event.of(0, "target_on", x_px=1, y_px=1))
         scene.add(Event.of(1, "target_off", last=last))
@@ -154,7 +160,7 @@ def test_a_validation_lasts_from_its_first_target_to_its_last():
 
 
 def test_the_scene_holds_only_this_looks_fixations_on_this_slice():
-    scene, rows = Scene(SCREEN), np.ones(1, FIXATION)  # it ends at 1 s
+    scene, rows = Mirror(SCREEN), np.ones(1, FIXATION)  # it ends at 1 s
     scene.add(image_on(0, slice=3))
     for image_id, number in ("a", 3), ("a", 4), ("a", 4), ("other", 3):
         scene.add(Fixations("r", image_id, number, rows))

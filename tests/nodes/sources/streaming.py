@@ -2,7 +2,7 @@ import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from engine.messages import Gaze, Sample, joined
+from engine.messages import Gaze, Sample, join_gaze
 
 
 @contextlib.contextmanager
@@ -19,4 +19,4 @@ def streaming(source):
 
 
 def gaze_in(messages):
-    return list(joined(message for message in messages if isinstance(message, Gaze | Sample)))
+    return list(join_gaze(message for message in messages if isinstance(message, Gaze | Sample)))

@@ -17,7 +17,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from engine.errors import UserError
-from engine.layouts import channels_of, recognise
+from engine.files.layouts import channels_of, recognise
 from nodes.sources import tobii_client
 from nodes.sources.tobii_client import Bridge, confirm_consent, default_python
 from tests.helpers import until
@@ -51,8 +51,8 @@ def test_bursts_keep_their_capture_times_and_a_missing_pupil_spoils_no_gaze(tobi
     tobii.set(burst=20)
     inlet = connect(bridge, rate_hz=600)
     samples, t_s = pull(inlet, 120)
-    layout = recognise("TobiiBridge", channels_of(inlet.info(30).as_xml()))
-    eyes_px = layout.eyes_px(samples, SCREEN)
+    layout = recognise("TobiiBridge", channels_of(inlet.info(30).as_xml()), SCREEN)
+    eyes_px, measured = (gaze := layout.gaze(t_s, samples)).eyes_px, gaze.channels
 
     # Each sample's position tells its number, and so when it was captured on LSL's clock.
     numbers = np.round((t_s - tobii.epoch_s) * 600)
@@ -61,7 +61,8 @@ def test_bursts_keep_their_capture_times_and_a_missing_pupil_spoils_no_gaze(tobi
     assert len(set(numbers)) == 120
     assert_allclose(eyes_px[:, 0, 0], numbers % 1000 * 1.92, atol=1e-3)
     assert_array_equal(np.isnan(eyes_px[:, 1, 0]), numbers % 2 == 0)
-    assert_array_equal(np.isnan(samples[:, 2]), numbers % 3 != 0)
+    assert_array_equal(np.isnan(measured["pupil_mm"][:, 0]), numbers % 3 != 0)
+    assert_array_equal(measured["distance_mm"][:, 0], 650)
 
 
 @pytest.mark.parametrize("notifies", [True, False])

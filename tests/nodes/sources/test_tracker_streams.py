@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from engine.errors import UserError
 from engine.messages import Event, Fault
-from engine.study import read_table
+from engine.runtime.access import read_table
 from nodes.sources.lsl import Lsl
 from nodes.sources.network import private_outlet
 from nodes.sources.tobii import Tobii

@@ -15,8 +15,9 @@ import pylsl
 import pytest
 import yaml
 
-from engine import journal, study
+from engine import journal
 from engine.messages import Event
+from engine.study.paths import journal_paths
 from tests import helpers
 from tests.helpers import ENGINE, Tracker, engine, save_graph, write_graph
 
@@ -98,7 +99,7 @@ class Recorded:
         self.folder, self._seen, self._positions, self._events = folder, 0, {}, []
 
     def all(self):
-        for path in sorted(study.journals(self.folder), key=lambda path: journal.header(path).created):
+        for path in sorted(journal_paths(self.folder), key=lambda path: journal.header(path).created):
             for message, position in journal.follow(path, self._positions.get(path, 0)):
                 self._positions[path] = position
                 if isinstance(message, Event):

@@ -19,7 +19,7 @@ import yaml
 from PIL import Image
 
 from engine import read_table
-from engine.cli import main
+from engine.app.main import main
 from engine.corrections import counted_readings
 from nodes.viewer.link import running_studies
 from tests import dicoms
@@ -125,7 +125,7 @@ def test_from_a_dicom_folder_to_rows_with_the_mouse_and_no_name_in_any_output(tm
         desktop.press("Return")
         answer(desktop, "0")
         desktop.expect("No images are left")
-        run.wait_for("reading 6:")
+        run.wait_for("reading 5:")
         address = re.search(r"Monitor: (\S+)/\?(\S+)", run.output)
         for route in "?", "state?", "readings?last=100&", "replay?number=1&":
             with urlopen(f"{address[1]}/{route}{address[2]}") as page:

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from engine.cli.view import view
+from engine.app.cli.view import view
 from engine.errors import UserError
 from engine.images import ImageFolder, open_image
-from engine.pseudonyms import Pseudonyms
+from engine.study.catalogue import Catalogue
 from nodes.viewer import worklist
 from nodes.viewer.hanging import Hanging
 from tests import dicoms
@@ -46,12 +46,12 @@ def test_a_folder_as_hospitals_export_it(tmp_path):
         "other.DCM",
         f"{NAME}.jpeg",
     }
-    assert said == ["Files left out because they are not DICOM, PNG or JPEG images: 1."]
+    assert said == ["Files left out because they are not DICOM, NIfTI, PNG or JPEG images: 1."]
     folder = ImageFolder(root, tmp_path / "study")
     assert sorted(folder.open(image_id).n_slices for image_id in found) == [1, 1, 1, 1, 3]
     patients = [folder.patient(image_id) for image_id in found]
     assert sorted(map(patients.count, set(patients))) == [1, 1, 3] and NAME not in json.dumps([*found, *patients])
-    assert enrol(tmp_path) == found and len(Pseudonyms(tmp_path / "study").images) == 5
+    assert enrol(tmp_path) == found and len(Catalogue(tmp_path / "study").pseudonyms) == 5
     assert not enrol(tmp_path, "another study").keys() & found.keys()
     assert os.name == "nt" or (tmp_path / "study" / "private").stat().st_mode & 0o077 == 0
 

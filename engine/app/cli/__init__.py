@@ -1,0 +1,17 @@
+"""The `engine` command. Each module here adds its commands to `app` or `fit`.
+
+They import the rest of the project inside the command, so that `engine --help` answers at once.
+"""
+
+import typer
+
+app = typer.Typer(
+    help="Gaze features, weak labels and masks, live from medical image reading.",
+    no_args_is_help=True,
+    add_completion=False,
+    context_settings={"max_content_width": 120},
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # they print local variables, which may hold patient data
+)
+fit = typer.Typer(help="Fit a model to a study.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(fit, name="fit")

@@ -1,0 +1,48 @@
+"""`engine fit labels`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from engine.app.cli import fit, options
+from engine.errors import UserError
+
+
+class Method(StrEnum):
+    ASYMMETRY = "asymmetry"
+    GAZE_WS = "gaze-ws"
+
+
+@fit.command("labels")
+def fit_labels(
+    study: Annotated[Path, typer.Argument(help="The study folder.")],
+    out: Annotated[Path, typer.Option(help="The model file to write (JSON). Plots go beside it.")],
+    labels: Annotated[Path | None, typer.Option(help="CSV of image_id,label for a random sample.")] = None,
+    method: Annotated[Method, typer.Option(help="gaze-ws is Saab et al. 2021.")] = Method.ASYMMETRY,
+    prevalence: Annotated[
+        float | None, typer.Option(help="Expected share of abnormal images, until labels say otherwise.")
+    ] = None,
+    images: options.ImagesElsewhere = None,
+) -> None:
+    """Fit the weak-label model, with or without known labels."""
+    if method is Method.GAZE_WS and (labels is None or prevalence is not None):
+        raise UserError("--method gaze-ws learns everything from labels. Give --labels, and no --prevalence.")
+    if prevalence is not None and not 0.001 <= prevalence <= 0.999:
+        raise UserError(f"--prevalence is {prevalence}. Give a share from 0.001 to 0.999, such as 0.2.")
+    if out.is_dir() or (labels and labels.resolve() == out.resolve()):
+        raise UserError(f"--out would overwrite {out}. Give the model a name of its own, such as labels.json.")
+
+    from engine.files.labels import read_labels
+    from engine.images import ImageFolder
+    from engine.images.names import Names, check_matches
+    from engine.runtime.recovery import open_study
+    from models.labels.study import fit_study
+
+    open_study(study)
+    known = None
+    if labels:
+        known, unknown = Names(study, ImageFolder.if_known(study, images)).match_labels(read_labels(labels), "--labels")
+        check_matches(known, unknown, "--labels", print)
+    fit_study(study, known, out, gaze_ws=method is Method.GAZE_WS, prevalence=prevalence)

@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from engine.app.cli import app, options
+from engine.errors import UserError
+
+Source = Literal["simulated", "mouse", "lsl", "tobii"]
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    source: Annotated[Source, typer.Option(help="Where gaze comes from.")] = "simulated",
+    images: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Images to read: the graph then starts the viewer.")
+    ] = None,
+    screen_px: options.ScreenPx = None,
+    screen_mm: options.ScreenMm = None,
+    distance_mm: options.DistanceMm = None,
+) -> None:
+    """Write a commented DIR/graph.yaml."""
+    import json
+    from importlib import resources
+
+    from engine.runtime import graph_file
+
+    screen, path = options.screen_from(screen_px, screen_mm, distance_mm), folder / "graph.yaml"
+    if path.exists():
+        raise UserError(f"{path} exists already. Edit it, or choose another folder.")
+    if source in ("simulated", "mouse"):  # no tracker, whose gaze a made-up screen would put on the wrong pixel
+        screen = screen or graph_file.DEFAULT_SCREEN
+    text = graph_file.template(source, screen)
+    if images:
+        if source == "simulated":
+            raise UserError(
+                "The simulated reader makes its own images. With --images, add --source mouse, lsl or tobii."
+            )
+        if not images.is_dir():
+            raise UserError(f"The image folder {images} does not exist. Check the path.")
+        images, home = images.resolve(), folder.resolve()
+        named = (images.relative_to(home) if images.is_relative_to(home) else images).as_posix()
+        text = text.replace("# images: images ", f"images: {json.dumps(named, ensure_ascii=False)} ", 1)
+        text += (resources.files("engine.runtime") / "templates" / "viewer.yaml").read_text("utf-8")
+    folder.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, "utf-8")
+    print(f"Wrote {path}. Start it with: engine run {path}")
+    if source == "mouse" and not images:
+        print("Then show images beside it with: engine view DIR")
+    if screen is None:
+        print("First measure the tracker's monitor, and fill in the three lines under `screen:`.")

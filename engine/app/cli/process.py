@@ -1,0 +1,96 @@
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from engine.app.cli import app, options
+from engine.errors import UserError
+
+
+@app.command()
+def process(
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Studies, recordings or fixation tables.")],
+    out: Annotated[Path, typer.Option(metavar="STUDY", help="The study to add them to.")],
+    graph: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Other settings than the defaults, or a study's own.")
+    ] = None,
+    screen_px: options.ScreenPx = None,
+    screen_mm: options.ScreenMm = None,
+    distance_mm: options.DistanceMm = None,
+    time_unit: Annotated[Literal["s", "ms", "us"] | None, typer.Option(help="For time columns that name none.")] = None,
+    images: options.Images = None,
+    label_model: options.ModelFile = None,
+    mask_model: options.ModelFile = None,
+) -> None:
+    """Turn recorded gaze into a study. It passes through the same nodes as a live run."""
+    from engine.app.summary import summarize
+    from engine.files.formats import expand
+    from engine.runtime import graph_file
+    from engine.runtime.importing import Importer
+    from engine.runtime.recovery import open_study
+    from engine.study.paths import create_study, is_study
+    from engine.study.private import images_folder
+
+    sys.setswitchinterval(1e-4)  # threads that parse need the interpreter often, but only for a moment
+    screen = options.screen_from(screen_px, screen_mm, distance_mm)
+    settings, file = graph_file.load(graph) if graph else (None, None)
+    models = options.models(label_model, mask_model)
+    out = out.resolve()
+    create_study(out)
+    open_study(out)
+    if graph and file and file.images:
+        images = images or graph.parent / file.images
+    images_folder(out, images)
+
+    added, failed, name = [], [], ""
+    with _progress_bar() as show:
+
+        def tell(text: str) -> None:
+            print(f"{name}: {text}", file=sys.stderr)
+
+        def refuse(error: Exception) -> None:
+            failed.append(name)
+            print(f"Not processed: {error if name in str(error) else f'{name}: {error}'}", file=sys.stderr)
+
+        def report(share: float) -> None:
+            show((number + (part + share) / len(parts)) / len(inputs))
+
+        importer = Importer(out, settings, screen, time_unit, models, tell, report, images is not None)
+        for number, given in enumerate(inputs):  # noqa: B007
+            name = given.name
+            try:
+                parts = importer.sessions_of(given) if is_study(given) else expand(given)
+            except (UserError, OSError) as error:
+                refuse(error)
+                continue
+            for part, path in enumerate(parts):  # noqa: B007
+                name = path.name
+                try:
+                    session_id = importer.add(path)
+                except (UserError, OSError) as error:
+                    refuse(error)
+                    continue
+                if session_id is None:
+                    tell("already in this study, so skipped. To try other settings, give a new --out.")
+                else:
+                    added.append(session_id)
+    print(summarize(out, added))
+    if failed:
+        raise UserError(f"{len(failed)} of the inputs could not be processed; see above.")
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[float], None]]:
+    """What is printed meanwhile appears above the bar."""
+    if not sys.stderr.isatty():
+        yield lambda share: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True, markup=False, emoji=False, soft_wrap=True), transient=True) as bar:
+        task = bar.add_task("Processing", total=1.0)
+        yield lambda share: bar.update(task, completed=share)

@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from engine.app.cli import app, options
+from engine.errors import UserError
+
+
+@app.command()
+def run(
+    graph: Annotated[Path, typer.Argument(metavar="GRAPH", help="A graph file, from `engine init`.")],
+    out: Annotated[Path | None, typer.Option(metavar="STUDY", help="Instead of the graph file's study.")] = None,
+    publish: Annotated[str | None, typer.Option(metavar="tcp://127.0.0.1:PORT", help="Where to publish.")] = None,
+    images: options.Images = None,
+    label_model: options.ModelFile = None,
+    mask_model: options.ModelFile = None,
+    reveal: Annotated[bool, typer.Option("--reveal", help="Show labels although a person is reading.")] = False,
+) -> None:
+    """Record a session, and emit each reading's results as it ends. Ctrl-C ends it and loses nothing."""
+    from engine.runtime import graph_file
+    from engine.runtime.live import launcher
+
+    settings, file = graph_file.load(graph)
+    if publish:
+        settings.configure("publish", "--publish", address=publish)
+    settings.use_models(options.models(label_model, mask_model))
+    study = (out or graph.parent / file.study).resolve()
+    session_id, failures, blind = launcher.run(
+        settings, study, images or (graph.parent / file.images if file.images else None), reveal
+    )
+    if session_id:
+        from engine.app.summary import summarize
+
+        print(summarize(study, [session_id], blind))
+    if failures:
+        kept = "\nThe raw input is kept: the next command on this study restores what is missing."
+        raise UserError("\n".join(failures) + (kept if session_id else ""))

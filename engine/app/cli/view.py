@@ -1,0 +1,40 @@
+"""`engine view`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from engine.app.cli import app
+from engine.errors import UserError
+
+Monitor = Annotated[
+    int | None, typer.Option(metavar="N", help="From 1, left to right. Default: the one with the graph's resolution.")
+]
+
+
+@app.command()
+def view(
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="The images to read. Default: those of the study.")
+    ] = None,
+    reader: Annotated[str | None, typer.Option(metavar="CODE", help="Not a name. Default: the viewer asks.")] = None,
+    monitor: Monitor = None,
+    study: Annotated[Path | None, typer.Option(metavar="DIR", help="Only needed if several engines run.")] = None,
+    seed: Annotated[int, typer.Option(help="Of the order of the images.")] = 0,
+    drift_every: Annotated[int, typer.Option(metavar="N", help="Check for drift after every N images.")] = 0,
+    repeat_flagged: Annotated[bool, typer.Option("--repeat-flagged", help="Show images with poor gaze again.")] = False,
+    patience_s: Annotated[float, typer.Option(metavar="S", help="Hide the image after this long without gaze.")] = 0.5,
+) -> None:
+    """Show a reader their images while `engine run` records."""
+    from engine.graph import convert
+    from nodes.viewer.node import Viewer, require_qt
+
+    given = {"reader": reader, "monitor": monitor, "seed": seed, "drift_every": drift_every}
+    settings = convert(given | {"repeat_flagged": repeat_flagged, "patience_s": patience_s}, Viewer, "engine view")
+    if folder and not folder.is_dir():
+        raise UserError(f"The image folder {folder} does not exist. Check the path.")
+    require_qt()
+    from nodes.viewer.start import open_station, work
+
+    work(open_station(settings, study and study.resolve(), typer.echo), folder)

@@ -1,0 +1,1 @@
+"""The HTML reports of a study and of a training. Each is one file that needs nothing else."""

@@ -1,0 +1,1 @@
+"""Runs a graph: live, or over recorded input."""

@@ -1,0 +1,178 @@
+"""Brings recordings, fixation tables and other studies' sessions into a study.
+
+Input is first copied to a journal and then replayed from it. So a bad file leaves nothing behind, and an
+import that is killed is completed like any session. A file's session is named after its content.
+"""
+
+import copy
+import functools
+import hashlib
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from engine import journal
+from engine.errors import UserError
+from engine.files import open_recording
+from engine.graph import Graph
+from engine.images.image import check_size
+from engine.messages import Gaze, Input, Look, Tick, kept_channels
+from engine.runtime import graph_file, session
+from engine.runtime.analysis import analyze
+from engine.runtime.flow import Tell
+from engine.runtime.recovery import open_study
+from engine.runtime.replay import replay
+from engine.screen import Screen
+from engine.study.paths import journal_path, journal_paths, writing
+from engine.study.private import adopt_images, images_folder
+from engine.threads import mapped
+
+LARGE_BYTES = 10_000_000
+
+_default_graph = functools.cache(graph_file.default)
+
+
+@dataclass
+class Importer:
+    study: Path
+    graph: Graph | None  # None: the default for files, and its own for a session
+    screen: Screen | None
+    time_unit: Literal["s", "ms", "us"] | None
+    models: dict[str, Path]  # by the role of their node
+    notify: Tell
+    progress: Callable[[float], None]
+    images_given: bool = False  # this command names the image folder
+
+    def sessions_of(self, source: Path) -> list[Path]:
+        """Another study's journals, oldest first. Its image folder carries over."""
+        if not (paths := journal_paths(source)):
+            raise UserError("This study has no journals to replay. Copy its journals folder too.")
+        open_study(source)
+        adopt_images(self.study, source)
+        return sorted(paths, key=lambda path: journal.header(path).created)
+
+    def add(self, path: Path) -> str | None:
+        """Returns the new session's id, or None if the study has it already."""
+        return self._add_session(path) if path.suffix == ".journal" else self._add_file(path)
+
+    def _add_file(self, path: Path) -> str | None:
+        recording = open_recording(path, self.screen or (self.graph.screen if self.graph else None), self.time_unit)
+        with path.open("rb") as file, ThreadPoolExecutor(1) as pool:
+            digest = pool.submit(hashlib.file_digest, file, "sha256")
+            graph = copy.deepcopy(self.graph or _default_graph())
+        session_id = f"file-{digest.result().hexdigest()[:16]}"
+        if journal_path(self.study, session_id).exists():
+            return None
+        graph.screen = recording.screen or graph_file.DEFAULT_SCREEN  # which a fixation table never uses
+
+        def records() -> Iterator[bytes]:
+            if path.stat().st_size > LARGE_BYTES:
+                threading.Thread(target=_load_kernels).start()
+            masks_on = images_folder(self.study) is not None
+            for message in with_ticks(_keeping(recording.messages, graph.keep)):
+                if masks_on and isinstance(message, Look) and message.size_px:
+                    check_size(message.image_id, message.size_px)
+                yield journal.record(message)
+                self.progress(recording.progress() / 2)
+            for note in recording.notes:
+                self.notify(note)
+
+        return self._add(self._prepare(graph, session_id, recording.origin), records())
+
+    def _add_session(self, path: Path) -> str | None:
+        source = path.resolve().parents[1]
+        header = journal.header(path)
+        if (source / "open" / header.session_id).exists():
+            with session.claim(source, header.session_id) as ended:
+                if not ended:
+                    raise UserError("This session is still being recorded. Process it when it has ended.")
+        records = journal.records(path)
+        if self.graph and set(header.graph.keep) - set(self.graph.keep):
+            records = map(journal.record, _keeping(journal.read(path)[1], self.graph.keep))
+        if self.graph or self.screen or self.models:
+            graph = copy.deepcopy(self.graph) or header.graph
+            graph.screen = self.screen or header.graph.screen  # the monitor it was recorded on
+            changed = [name for kind in self.models for name in graph.with_role(kind)]
+            kept = {} if self.graph else {k: v for k, v in header.gathered.items() if k not in changed}
+            created, header = header.created, self._prepare(graph, header.session_id, header.origin, kept)
+            header.created = created
+        return self._add(header, records)
+
+    def _prepare(
+        self, graph: Graph, session_id: str, origin: str, kept: dict[str, object] | None = None
+    ) -> journal.Header:
+        graph.use_models(self.models)
+        images = images_folder(self.study)
+        return session.prepare(graph, session_id, origin, self.study, images, False, self.notify, kept)
+
+    def _add(self, header: journal.Header, records: Iterable[bytes]) -> str | None:
+        path = journal_path(self.study, header.session_id)
+        if path.exists():
+            return None
+        killed = (self.study / "open" / header.session_id).exists()
+        try:
+            with session.claim(self.study, header.session_id) as ours:
+                if not ours or path.exists():  # another command is at it
+                    return None
+                with writing(path) as file:
+                    file.write(journal.opening(header))
+                    count = _write(file, records)
+                inputs = written = journal.read(path)[1]
+                if path.stat().st_size > count * LARGE_BYTES // 100:  # large records are worth reading ahead
+                    inputs = filter(None, mapped(lambda _: next(written, None), range(count + 1)))
+                messages = self._reporting(inputs, count)
+                try:
+                    images = images_folder(self.study)
+                    replay(header, messages, self.study, images, self.notify, images_given=self.images_given)
+                except UserError:
+                    deque(inputs, 0)  # which closes the journal: Windows deletes no open file
+                    raise
+        except UserError:
+            session.discard(self.study, header.session_id)
+            raise
+        session.mark_complete(self.study, header.session_id, killed)
+        return header.session_id
+
+    def _reporting(self, messages: Iterable[Input], count: int) -> Iterator[Input]:
+        for done, message in enumerate(messages):
+            if done % (1 + count // 200) == 0:
+                self.progress(0.5 + done / count / 2)
+            yield message
+
+
+def _write(file: BinaryIO, records: Iterable[bytes]) -> int:
+    """Returns their number. The disk works meanwhile, so that little is left to wait for at the end."""
+    count = unsynced = 0
+    syncs: list[Future[None]] = []
+    with ThreadPoolExecutor(1) as pool:
+        for record in records:
+            count, unsynced = count + 1, unsynced + file.write(record)
+            if unsynced > LARGE_BYTES and (not syncs or syncs[-1].done()):
+                syncs.append(pool.submit(os.fsync, file.fileno()))
+                unsynced = 0
+    for sync in syncs:
+        sync.result()  # a disk reports each failure only once
+    return count
+
+
+def _keeping(messages: Iterable[Input], keep: list[str]) -> Iterator[Input]:
+    names = kept_channels(keep)
+    return (message.keeping(names) if isinstance(message, Gaze) else message for message in messages)
+
+
+def _load_kernels() -> None:
+    """While a large file is read, which often leaves the interpreter free."""
+    analyze([], [], [], graph_file.DEFAULT_SCREEN)
+
+
+def with_ticks(messages: Iterable[Input]) -> Iterator[Input]:
+    """Recorded events come before the gaze that follows them, so gaze need not wait for the next event."""
+    for message in messages:
+        yield message
+        if isinstance(message, Gaze) and len(message.t_s):
+            yield Tick(float(min(message.t_s[0], message.t_s[-1])))

@@ -1,0 +1,10 @@
+"""The start of a worker process."""
+
+from engine.runtime.live.signals import on_stop
+
+# Ctrl-C reaches every process of the terminal, but only the launcher may decide the order of stopping.
+on_stop(lambda _number, _frame: None)
+
+from engine.runtime.live.worker import main  # noqa: E402
+
+main()

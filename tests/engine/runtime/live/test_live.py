@@ -1,0 +1,239 @@
+"""`engine run` as users start it: real processes, LSL streams and sockets."""
+
+import json
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyarrow.dataset as ds
+import pylsl
+import pytest
+import yaml
+import zmq
+
+from engine import Event, read_table, subscribe
+from tests.helpers import Running, Tracker, engine, image_on, save_graph, stare, write_graph
+
+posix = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
+QUICK = {"readings": 6, "speed": 100}
+TROUBLE = """
+import time
+from engine import Node, Reading
+
+class Trouble(Node):
+    takes = emits = (Reading,)
+    sleep_s: float = 0
+
+    def process(self, reading):
+        time.sleep(self.sleep_s)
+        if not self.sleep_s and reading.row["reading_id"].endswith("2"):
+            raise ValueError("planted")
+        yield reading
+"""
+
+
+def insert(path, name, keys):
+    """Put a node before `label`."""
+    content = yaml.safe_load(path.read_text())
+    nodes = list(content["nodes"].items())
+    nodes.insert(list(content["nodes"]).index("label"), (name, keys))
+    return save_graph(path.parent, content | {"nodes": dict(nodes)})
+
+
+def with_trouble(path, **keys):
+    (path.parent / "trouble.py").write_text(TROUBLE)
+    return insert(path, "mine", {"use": "trouble:Trouble", **keys})
+
+
+def read_image(tracker, image_id, finish=True):
+    """Half a second of gaze, stamped as if it had just happened. Events come first: the wait may be long."""
+    start_s = pylsl.local_clock()
+    tracker.send(image_on(start_s, image_id))
+    if finish:
+        tracker.send(Event.of(start_s + 0.495, "image_off"))
+    tracker.look(*stare([(600, 340, 0.6)], 100, start_s))
+    time.sleep(0.65)
+
+
+def assert_all_ended(children):
+    assert children
+    assert not psutil.wait_procs(children, timeout=30)[1]
+
+
+@pytest.mark.parametrize("placement", ["default", "together", "apart"])
+def test_live_equals_replay_in_any_placement(tmp_path, placement):
+    shutil.copy(Path(__file__).parents[4] / "docs" / "examples" / "my_nodes.py", tmp_path)
+    path = insert(
+        write_graph(tmp_path, "simulated", source=QUICK), "long", {"use": "my_nodes:LongFixations", "min_s": 0}
+    )
+    content = yaml.safe_load(path.read_text())
+    for number, (name, keys) in enumerate(content["nodes"].items()):
+        moved = {"default": {}, "together": {"process": "one"}, "apart": {"process": f"p{number % 3}"}}[placement]
+        content["nodes"][name] = (keys or {}) | moved
+    done = engine("run", save_graph(tmp_path, content))
+    assert "SIMULATED" in done.stdout
+    assert "6 readings (simulated)" in done.stdout
+
+    live = ds.dataset(tmp_path / "study" / "readings").to_table()
+    assert live["origin"].to_pylist() == ["simulated"] * 6
+    assert live["weak_label"][-1].is_valid
+    assert live["n_long"].equals(live["n_fixations"])
+    assert all((tmp_path / "study" / path).exists() for path in live["mask_path"].to_pylist())
+    engine("process", tmp_path / "study", "--out", tmp_path / "again")
+    for table in "readings", "fixations", "masks":
+        assert read_table(tmp_path / "again", table).equals(read_table(tmp_path / "study", table))
+
+
+@posix
+def test_subscribers_get_rows_nothing_compiles_and_ctrl_c_keeps_the_open_reading(tmp_path):
+    tracker, graph = Tracker(), lambda: write_graph(tmp_path, source=tracker.source)
+    environment = os.environ | {"NUMBA_DEBUG_CACHE": "1", "PYTHONUNBUFFERED": "1"}
+    with Running(graph(), env=environment, process_group=0) as run, zmq.Context() as context:
+        with context.socket(zmq.SUB) as socket:
+            socket.rcvtimeo = 60_000
+            socket.subscribe("")
+            socket.connect(run.wait_for("Publishing on").split()[-1])
+            run.wait_for("ready")
+            children = psutil.Process(run.process.pid).children()
+            while not socket.poll(50):  # until the subscription has arrived
+                tracker.look([pylsl.local_clock()], [np.nan], [np.nan])
+            read_image(tracker, "first")
+            heard = {}
+            while "reading" not in heard:
+                topic, body = socket.recv_multipart()
+                heard.setdefault(topic.decode(), []).append(json.loads(body))
+        assert heard["reading"] == [next(subscribe(tmp_path / "study"))]
+        assert heard["fixation"] == read_table(tmp_path / "study", "fixations").to_pylist()
+        assert (heard["gaze"][0]["x_px"][0], heard["gaze"][-1]["x_px"][-1]) == (None, 600)
+        read_image(tracker, "open", finish=False)
+        os.killpg(run.process.pid, signal.SIGINT)  # as a terminal does
+        assert run.wait() == 0, run.output
+    before, after = run.output.split("ready: ")
+    assert ("[cache]" in before, "[cache]" in after) == (True, False)
+    rows = ds.dataset(tmp_path / "study" / "readings").to_table().to_pylist()
+    assert [(row["image_id"], row["flags"]) for row in rows] == [("first", []), ("open", ["interrupted"])]
+    assert [row["time_spent_s"] for row in rows] == pytest.approx([0.5, 0.6], abs=0.02)
+    assert_all_ended(children)
+
+
+def test_a_node_that_crashes_ends_the_run_by_name_and_its_readings_can_be_rebuilt(tmp_path):
+    with Running(with_trouble(write_graph(tmp_path, "simulated", source={"readings": 5000, "speed": 20}))) as run:
+        run.wait_for("ready")
+        children = psutil.Process(run.process.pid).children()
+        assert run.wait() == 1
+    assert "Node 'mine' crashed: ValueError: planted" in run.output
+    assert_all_ended(children)
+    assert len(read_table(tmp_path / "study")) == 1
+    engine("process", tmp_path / "study", "--out", tmp_path / "rebuilt", "--graph", write_graph(tmp_path))
+    assert len(read_table(tmp_path / "rebuilt")) >= 2
+
+
+@posix
+@pytest.mark.parametrize("victim", ["analysis", "all"])
+def test_after_a_kill_the_next_command_restores_every_reading(tmp_path, victim):
+    tracker = Tracker()
+    with Running(write_graph(tmp_path, source=tracker.source), process_group=0) as run:
+        run.wait_for("ready")
+        children = psutil.Process(run.process.pid).children()
+        read_image(tracker, "a")
+        run.wait_for("reading 1")
+        if victim == "all":
+            os.killpg(run.process.pid, signal.SIGKILL)
+        else:
+            next(child for child in children if child.cmdline()[-1] == victim).kill()
+            run.wait_for("Raw recording goes on")
+            read_image(tracker, "b")
+            assert run.wait() == 1  # by itself, now that no gaze comes
+    assert_all_ended(children)
+    assert read_table(tmp_path / "study")["image_id"].to_pylist() == (["a"] if victim == "all" else ["a", "b"])
+
+
+@posix
+def test_a_stalled_node_and_a_blocked_writer_are_reported_and_lose_nothing(tmp_path):
+    tracker = Tracker(1200)
+    with Running(with_trouble(write_graph(tmp_path, source=tracker.source), sleep_s=2.5)) as run:
+        run.wait_for("ready")
+        [writer] = (child for child in psutil.Process(run.process.pid).children() if child.cmdline()[-1] == "store")
+        writer.suspend()
+        t, x, y = stare([(600, 340, 3.0)], 1200, pylsl.local_clock())
+        for event in (
+            image_on(t[0]),
+            Event.of(t[600], "image_off"),
+            image_on(t[600], "b"),
+            Event.of(t[3000], "image_off"),
+        ):
+            tracker.send(event)
+        for first in range(0, len(t), 120):
+            tracker.look(t[first : first + 120], x[:120], y[:120])
+            time.sleep(0.1)
+        run.wait_for("reading 1")
+        writer.resume()
+        run.process.terminate()
+        assert run.wait() == 0
+    assert "at node 'mine'" in run.output
+    assert "process 'store' is" in run.output
+    assert read_table(tmp_path / "study")["n_samples"].to_pylist() == [600, 2400]
+
+
+def test_a_reading_closes_when_gaze_stalls_and_bursts_lose_nothing(tmp_path):
+    tracker, start_s = Tracker(), pylsl.local_clock() - 100
+    with Running(write_graph(tmp_path, source=tracker.source)) as run:
+        run.wait_for("ready")
+        for number in range(3):
+            t, x, y = stare([(600, 340, 1.0), (900, 340, 1.0)], 100, start_s + 2.01 * number)
+            tracker.look(t[:150], x[:150], y[:150])
+            tracker.send(image_on(t[0]))
+            tracker.send(Event.of(t[-1] + 0.001, "image_off"))
+            tracker.look(t[150:], x[150:], y[150:])
+            run.wait_for(f"reading {number + 1}:")
+    rows = read_table(tmp_path / "study").to_pylist()
+    assert [(row["n_samples"], row["n_fixations"], row["flags"]) for row in rows] == [(200, 2, [])] * 3
+
+
+def test_a_fixation_table_is_replayed_through_lsl(tmp_path):
+    rows = [f"ł{n},{x},0.5,{duration}" for n in range(5) for x, duration in [(0.2, 0.3), (0.7, 0.2 + n / 10)]]
+    (tmp_path / "table.csv").write_text("\n".join(["image_id,x,y,duration_s", *rows]), "utf-8")
+    graph = write_graph(tmp_path, source={"use": "replay", "file": "table.csv", "speed": 50})
+    engine("run", graph, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, encoding="cp1252")  # a Windows log has no ł
+    found = read_table(tmp_path / "study").to_pydict()
+    assert found["time_spent_s"] == pytest.approx([0.5 + n / 10 for n in range(5)], abs=0.06)
+    assert found["weak_label"][-1] is not None
+
+
+def test_a_real_recording_gives_the_same_fixations_through_lsl_as_from_its_file(tmp_path, data):
+    file = data / "recordings" / "tobii_prolab" / "export_300hz.tsv"
+    engine("run", write_graph(tmp_path, source={"use": "replay", "file": str(file), "speed": 20}))
+    engine("process", file, "--out", tmp_path / "direct")
+    live, direct = (read_table(tmp_path / name, "fixations").to_pydict() for name in ("study", "direct"))
+    assert len(direct["x"]) > 30
+    assert live["x"] == pytest.approx(direct["x"], abs=1e-3)
+
+
+@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="limits another process's file size")
+def test_a_disk_that_refuses_writes_is_reported_and_nothing_is_lost(tmp_path):
+    tracker = Tracker()
+    with Running(write_graph(tmp_path, source=tracker.source)) as run:
+        run.wait_for("ready")
+        workers = {child.cmdline()[-1]: child for child in psutil.Process(run.process.pid).children()}
+        for name in "capture", "store":
+            workers[name].rlimit(psutil.RLIMIT_FSIZE, (100, psutil.RLIM_INFINITY))
+        read_image(tracker, "a")
+        for name, warning in ("capture", "The journal cannot be written"), ("store", "The study cannot be written"):
+            run.wait_for(warning)
+            assert ds.dataset(tmp_path / "study" / "readings").count_rows() == 0
+            workers[name].rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY,) * 2)
+        assert run.stop() == 0
+    engine("process", tmp_path / "study", "--out", tmp_path / "again")
+    assert read_table(tmp_path / "study")["n_samples"].to_pylist() == [50]
+    assert read_table(tmp_path / "again").equals(read_table(tmp_path / "study"))
+
+
+def test_two_engines_on_one_study_do_not_collide(tmp_path):
+    graph = write_graph(tmp_path, "simulated", source=QUICK)
+    with Running(graph) as first, Running(graph) as second:
+        assert (first.wait(), second.wait()) == (0, 0), first.output + second.output
+    assert len(set(read_table(tmp_path / "study")["reading_id"].to_pylist())) == 12

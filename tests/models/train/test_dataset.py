@@ -1,0 +1,202 @@
+import cv2
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engine.errors import UserError
+from models.train.dataset import Sources, load
+from models.train.patients import read_patients, split
+from models.train.recipe import Recipe, make_recipe, parse_settings
+from nodes.viewer.worklist import enrol
+from tests import dicoms
+from tests.studies import Live, squares
+
+RECIPE = Recipe(size=32)
+
+
+def rewrite(study, change):
+    for path in study.glob("readings/*.parquet"):
+        table = pq.read_table(path)
+        pq.write_table(pa.Table.from_pylist(change(table.to_pylist()), table.schema), path)
+
+
+def parts_of(dataset):
+    return {image_id: part for (image_id, _), part in zip(dataset.keys, dataset.part, strict=True)}
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 1)), min_size=1, max_size=80), st.randoms())
+def test_a_split_keeps_groups_whole_and_ignores_their_order(examples, random):
+    def parts():
+        groups, strata = [str(group) for group, _ in examples], np.array([stratum for _, stratum in examples])
+        return set(zip(groups, split(groups, strata, RECIPE, np.zeros(len(examples), bool)), strict=True))
+
+    before = parts()
+    random.shuffle(examples)
+    assert parts() == before
+    assert len(before) == len({group for group, _ in examples})
+    if len({group for group, stratum in examples if stratum}) >= 3:
+        assert {part for _, part in before} == {"train", "validation", "test"}
+
+
+def test_cases_hold_the_gaze_of_their_image(made):
+    dataset = load(Sources(made.study, masks=made.masks, labels=made.labels), "classifier", RECIPE)
+    abnormal, arrays = dataset.arrays["label"] == 1, dataset.arrays
+    assert dataset.facts["images"] == {"train": 28, "validation": 4, "test": 8}
+    assert np.array_equal(arrays["image"].max((1, 2, 3)) == 255, abnormal)
+    assert np.allclose(arrays["dwell"][abnormal, :, :15].sum((1, 2, 3)), 1)  # the squares lie on the left
+    assert arrays["diffusivity"][abnormal].mean() > 2 * arrays["diffusivity"][~abnormal].mean()
+    assert np.array_equal(arrays["weak"] >= 0.5, arrays["weak_label"] == 1)
+    assert np.allclose(arrays["lesion_share"], abnormal * 16 * 18 / (48 * 64))
+
+
+def test_dicom_patients_stay_together_and_out_of_the_facts(tmp_path):
+    made = squares(tmp_path, 24, with_masks=False)
+    for number in range(24):
+        image = dicoms.dicom(
+            np.arange(64, dtype=np.uint8).reshape(8, 8) % (number + 5), PatientID=f"{dicoms.NAME}{number // 3}"
+        )
+        dicoms.save(tmp_path / "dicom" / f"case{number}.dcm", image)
+    dataset = load(Sources(made.study, tmp_path / "dicom"), "classifier", RECIPE)
+    assert len({(int(image_id[4:]) // 3, part) for image_id, part in parts_of(dataset).items()}) == 8
+    assert dataset.facts["split_by"] == "patient"
+    assert dicoms.NAME not in repr(dataset)
+
+
+def test_flagged_readings_are_counted_and_readings_of_one_image_are_merged(tmp_path):
+    made = squares(tmp_path, 12)
+
+    def change(rows):
+        again = [rows[5] | {"reader_label": 1}, rows[5] | {"reader_label": 0, "origin": "simulated"}]
+        return [rows[0] | {"flags": ["lost"]}, *rows[1:], *again]
+
+    rewrite(made.study, change)
+    dataset = load(Sources(made.study), "classifier", RECIPE)
+    assert dataset.facts["left_out"] == {"flagged readings": 1, "simulated readings": 1}
+    assert sorted(parts_of(dataset)) == sorted(f"case{i}" for i in range(1, 12))
+    assert dataset.arrays["label"][dataset.keys.index(("case5", None))] == 1
+
+
+def test_every_bad_image_is_named(tmp_path):
+    made = squares(tmp_path, 8)
+    (made.images / "case2.png").unlink()
+    (made.images / "case5.png").write_bytes((made.images / "case5.png").read_bytes()[:200])
+    with pytest.raises(UserError, match=r"(?s)2 of 8 images.*'case2' is not in.*'case5' is no longer"):
+        load(Sources(made.study), "classifier", RECIPE)
+
+
+def test_a_given_test_set_needs_no_readings_and_takes_its_patients_along(made, tmp_path):
+    own = squares(tmp_path, 12)
+    for name in "case20.png", "case21.png":
+        (own.images / name).write_bytes((made.images / name).read_bytes())
+    patients = {f"case{number}": str(number) for number in range(22)} | {"case20": "3"}
+    sources = Sources(own.study, test_labels={"case20": 0, "case21": 1}, patients=patients)
+    dataset = load(sources, "classifier", RECIPE)
+    assert [dataset.keys[row][0] for row in dataset.rows("test", "label")] == ["case20", "case21"]
+    assert parts_of(dataset)["case3"] == "left out"
+
+
+def test_masks_are_made_for_a_study_that_has_none_and_are_empty_only_for_normal_images(made, tmp_path):
+    bare = squares(tmp_path, with_masks=False)
+    dataset = load(Sources(bare.study, bare.images, labels=bare.labels), "segmenter", RECIPE)
+    usual = load(Sources(made.study, labels=made.labels), "segmenter", RECIPE)
+    assert np.array_equal(dataset.arrays["mask"], usual.arrays["mask"])
+    assert np.array_equal(dataset.arrays["mask"].any((1, 2, 3)), dataset.arrays["label"] == 1)
+
+
+def test_a_lost_mask_is_left_out_and_a_tiny_study_is_refused(tmp_path):
+    made = squares(tmp_path, 4)
+    masks = sorted(made.study.glob("mask_png/*"))
+    masks[0].unlink()
+    assert load(Sources(made.study), "segmenter", RECIPE).facts["left_out"] == {"images without a gaze mask": 1}
+    masks[1].unlink()
+    with pytest.raises(UserError, match="too few"):
+        load(Sources(made.study), "segmenter", RECIPE)
+
+
+def test_a_segmenter_needs_a_lesion_and_a_test_set_must_leave_some_images(made):
+    with pytest.raises(UserError, match="Record some with a lesion"):
+        load(Sources(made.study, labels=dict.fromkeys(made.labels, 0)), "segmenter", RECIPE)
+    with pytest.raises(UserError, match="--test-labels leaves"):
+        load(Sources(made.study, test_labels=made.labels), "classifier", RECIPE)
+
+
+def test_cases_that_would_not_fit_in_memory_are_refused(made, monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "100000")
+    with pytest.raises(UserError, match=r"40 images need .* Lower --size"):
+        load(Sources(made.study), "classifier", Recipe(size=2048))
+
+
+def test_ids_that_match_nothing_are_refused(made):
+    with pytest.raises(UserError, match="--labels"):
+        load(Sources(made.study, labels={"other1.png": 1}), "classifier", RECIPE)
+
+
+def test_patients_are_read_as_people_save_them(tmp_path):
+    (tmp_path / "p.csv").write_text("Our list\nImage ID;Patient\na;007\n\nb;\nc;007\n")
+    assert read_patients(tmp_path / "p.csv") == {"a": "007", "c": "007"}
+    (tmp_path / "p.csv").write_text("image_id,patient\na,1\na,2\n")
+    with pytest.raises(UserError, match="another patient"):
+        read_patients(tmp_path / "p.csv")
+
+
+def test_settings():
+    recipe = make_recipe("classifier", "paper", **parse_settings(["lr=3e-4", "helpers={time: 1}"]))
+    assert (recipe.lr, recipe.helpers, recipe.augment, recipe.frozen_stages) == (3e-4, {"time": 1}, False, 0)
+    assert make_recipe("segmenter", pretrained=False).backbone == "resnet18"
+    for bad in "epochs=0", "size=1e9", "speed=2", "lr", "helpers={pupil: 1}":
+        with pytest.raises(UserError):
+            make_recipe("classifier", **parse_settings([bad]))
+
+
+@pytest.fixture
+def viewed(tmp_path):
+    """A study from the viewer, whose images have pseudonyms."""
+    images = squares(tmp_path / "made", with_masks=False).images
+    live = Live(tmp_path / "study", "s", images)
+    paths = enrol(tmp_path / "study", images, images, print)
+    for image_id, path in paths.items():
+        live.read(image_id, size_px=(64, 48), label=int(path[4:-4]) % 2)
+    live.end()
+    return Sources(tmp_path / "study"), {path: image_id for image_id, path in paths.items()}
+
+
+def test_a_test_set_named_by_file_is_never_trained_on(viewed):
+    sources, ids = viewed
+    sources.test_labels = {f"case{number}.png": number % 2 for number in range(10)}
+    parts = parts_of(load(sources, "classifier", RECIPE))
+    assert len(parts) == 40
+    assert {image_id for image_id, part in parts.items() if part == "test"} == {
+        ids[name] for name in sources.test_labels
+    }
+
+
+def test_a_copy_of_a_test_image_is_never_trained_on(viewed, tmp_path):
+    sources, ids = viewed
+    images = tmp_path / "made/images"
+    cv2.imwrite(images / "again.png", cv2.imread(images / "case7.png"), [cv2.IMWRITE_PNG_COMPRESSION, 9])
+    sources.test_labels = {"again.png": 1, "case8": 0}
+    assert parts_of(load(sources, "classifier", RECIPE))[ids["case7.png"]] == "left out"
+
+
+def test_lists_name_images_in_any_way(viewed, tmp_path, capsys):
+    sources, ids = viewed
+    forms = "case{}", "case{}.png", "\xa0case{}.PNG ", str(tmp_path / "made/images/case{}.png"), "D:\\scans\\case{}.png"
+    names = [forms[number % 5].format(number) for number in range(39)] + [ids["case39.png"]]
+    sources.patients = {name: str(number // 4) for number, name in enumerate(names)}
+    sources.labels = {name: int(number < 20) for number, name in enumerate(names)} | {"Plantedname": 1}
+    dataset = load(sources, "classifier", RECIPE)
+    parts, labels = parts_of(dataset), dict(zip(parts_of(dataset), dataset.arrays["label"], strict=True))
+    assert len({(number // 4, parts[ids[f"case{number}.png"]]) for number in range(40)}) == 10
+    assert [labels[ids[f"case{number}.png"]] for number in range(40)] == [1] * 20 + [0] * 20
+    said = capsys.readouterr().out
+    assert ("are not used: 1" in said, "Plantedname" in said) == (True, False)
+
+
+def test_a_list_of_patients_must_cover_every_image(viewed):
+    sources, _ = viewed
+    sources.patients = {"case1": "a", "case2": "a"}
+    with pytest.raises(UserError, match="no patient for 38 of the 40"):
+        load(sources, "classifier", RECIPE)
