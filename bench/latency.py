@@ -62,7 +62,7 @@ def last_needed(folder):
     """For each reading of the session, the stamp of the input that let it close, found by feeding them singly."""
     header, messages = journal.read(journal_paths(folder / "study")[0])
     graph, needed_s, now_s = header.graph, [], None
-    names = graph.analysis_classes()
+    names = list(graph.analysis_classes())
     nodes = {name: graph.build(name) for name in names[: names.index("dwell") + 1]}
 
     def closed(_link, message):
@@ -74,7 +74,7 @@ def last_needed(folder):
     for message in messages:
         if isinstance(message, Gaze):
             for i, now_s in enumerate(message.t_s):  # noqa: B007
-                flow.emit("journal", Gaze(message.t_s[i : i + 1], message.eyes_px[i : i + 1]))
+                flow.emit("journal", Gaze(message.t_s[i : i + 1], message.eyes[i : i + 1], units=message.units))
         else:
             flow.emit("journal", message)
     return np.array(needed_s)

@@ -24,7 +24,8 @@ from torchvision import transforms
 from bench import figures
 from bench import train_studies as studies
 from engine.images import ImageFolder
-from models.train import loop, metrics
+from models import metrics
+from models.train import loop
 from models.train.dataset import decode
 from models.train.methods import ImageOnly
 from models.train.recipe import make_recipe, parse_settings

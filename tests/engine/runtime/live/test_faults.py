@@ -76,7 +76,8 @@ def test_a_lost_tracker_a_stalled_subscriber_and_bad_events_are_reported_and_los
         until(lambda: live.syncs()[-1][0] >= size)  # while it runs, and unasked
         assert live.stop() == 0
         rows = live.check()
-    assert f"Malformed viewer event ignored: {len(faults.BAD_EVENTS)} in all" in live.run.output
+    assert f"Malformed viewer event ignored: {len(faults.BAD_EVENTS) - 1} in all" in live.run.output
+    assert "Malformed image_off" in live.run.output
     assert "Viewer event late or out of order: " in live.run.output
     assert any("bad_event" in row["flags"] for row in rows)
     assert live.published[-3:] == rows[-3:]  # the other subscriber heard on
