@@ -20,6 +20,9 @@ from engine.screen import Screen
 CATALOGUE = "nodes:BUILT_IN"  # short names for import paths. The engine loads all nodes by path, and imports none
 
 
+_imported = functools.cache(pkgutil.resolve_name)
+
+
 @functools.cache
 def built_in() -> dict[str, str]:
     catalogue: dict[str, str] = pkgutil.resolve_name(CATALOGUE)
@@ -46,7 +49,7 @@ class Graph(msgspec.Struct):
         if use not in built_in() and self.folder and self.folder not in sys.path:
             sys.path.append(self.folder)
         try:
-            found = pkgutil.resolve_name(built_in().get(use, use))
+            found = _imported(built_in().get(use, use))
         except Exception as error:
             raise UserError(
                 f"Node '{name}': 'use' is '{use}', which cannot be imported ({type(error).__name__}: {error}). "

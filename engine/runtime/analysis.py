@@ -54,9 +54,8 @@ def analyze(
         graph.add(name, Spec(keys.pop("use", name), list(graph.nodes)[-1:], "main", keys))
     header = session.prepare(graph, "arrays", "file", Path(), None, False, warn)
     readings: list[Any] = []
-    nodes = replay(
-        header, _input(t, x, y, events, screen), Path(), None, warn, tap=("quality", Reading, readings.append)
-    )
+    tap, ahead = ("quality", Reading, readings.append), ("samples", "fixations") if len(t) > CHUNK else ()
+    nodes = replay(header, _input(t, x, y, events, screen), Path(), None, warn, tap=tap, ahead=ahead)
     schema = columns.schema_of({name: kind for node in nodes.values() for name, kind in node.columns.items()})
     return Analysis(
         columns.row_table([reading.row for reading in readings], schema), columns.record_table("fixations", readings)
@@ -74,4 +73,4 @@ def _input(t: Floats, x: Floats, y: Floats, events: Iterable[Event], screen: Scr
     for first in range(0, len(t), CHUNK):
         rows = slice(first, first + CHUNK)
         t_s = np.require(t[rows], None, ("C", "A", "W"))  # kernels would compile anew for other arrays
-        yield Gaze(t_s, np.stack((x[rows], y[rows]), axis=-1).reshape(len(t_s), -1, 2))
+        yield Gaze(t_s, np.stack((x[rows].ravel(), y[rows].ravel()), axis=-1).reshape(len(t_s), -1, 2))

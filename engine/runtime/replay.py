@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from engine import journal
@@ -10,6 +10,7 @@ from engine.errors import UserError
 from engine.messages import Gaze, Message, Tick, join_gaze
 from engine.node import Node
 from engine.runtime.flow import Flow, Link, Tell, describe_crash, links_between, path_of, run_of
+from engine.threads import mapped
 
 CHUNK_ROWS = 8192
 
@@ -31,8 +32,12 @@ def replay(
     kind: type[Flow] = Flow,
     images_given: bool = True,
     tap: tuple[str, type[Message], Callable[[Message], None]] | None = None,
+    ahead: Sequence[str] = (),
 ) -> dict[str, Node]:
-    """Returns the nodes, finished. A `tap` names a node, a kind of message from it, and who else gets those."""
+    """Returns the nodes, finished. A `tap` names a node, a kind of message from it, and who else gets those.
+
+    `ahead` are the first few nodes of a chain. They run in a second thread, which pays if the messages are large.
+    """
 
     def crashed(name: str, error: BaseException) -> None:
         if isinstance(error, NodeError):  # from a node further down
@@ -46,11 +51,40 @@ def replay(
     for name, node in nodes.items():
         flow.call(name, node.start, run_of(header, name, study, images, notify, notify, images_given))
     [entry] = graph.with_role("journal")
-    for message in in_large_chunks(messages):
+    if ahead:
+        for sender, message in _run_ahead({name: nodes[name] for name in ahead}, links, crashed, entry, messages):
+            flow.emit(sender, message)
+    else:
+        for message in in_large_chunks(messages):
+            flow.emit(entry, message)
+    for name, node in nodes.items():
+        if name not in ahead:
+            flow.call(name, node.finish)
+    return nodes
+
+
+def _run_ahead(
+    nodes: dict[str, Node],
+    links: list[Link],
+    crashed: Callable[[str, BaseException], None],
+    entry: str,
+    messages: Iterable[Message],
+) -> Iterator[tuple[str, Message]]:
+    """What these nodes send to the others, with its sender."""
+    sent: list[tuple[str, Message]] = []
+    flow = Flow(nodes, links, crashed, lambda link, message: sent.append((links[link].sender, message)))
+
+    def outcome(message: Message) -> list[tuple[str, Message]]:
+        sent.clear()
         flow.emit(entry, message)
+        return sent.copy()
+
+    for made in mapped(outcome, in_large_chunks(messages)):
+        yield from made
+    sent.clear()
     for name, node in nodes.items():
         flow.call(name, node.finish)
-    return nodes
+    yield from sent
 
 
 def in_large_chunks(messages: Iterable[Message]) -> Iterator[Message]:

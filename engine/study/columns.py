@@ -68,8 +68,8 @@ def record_table(table: str, results: Sequence[Reading] | Sequence[Case]) -> pa.
     """The `fixations` of readings, or the `saccades` or `blinks` of cases."""
     schema, dtype = FIXED_TABLES[table], {"fixations": FIXATION, "saccades": SACCADE, "blinks": BLINK}[table]
     parts: list[Records] = [getattr(result, table) for result in results]
-    records, names = np.frombuffer(b"".join(part.tobytes() for part in parts), dtype), dtype.names or ()
+    records, names = np.frombuffer(b"".join(part.view(np.uint8).data for part in parts), dtype), dtype.names or ()
     owner = np.repeat(np.arange(len(parts)), list(map(len, parts)))
     keys = pa.schema(list(schema)[: -len(names)])
     columns = pa.Table.from_pylist([result.row for result in results], keys).take(owner).columns
-    return pa.table([*columns, *(pa.array(records[name], from_pandas=True) for name in names)], schema=schema)
+    return pa.table([*columns, *(pa.array(records[name].copy(), from_pandas=True) for name in names)], schema=schema)

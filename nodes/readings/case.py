@@ -43,8 +43,9 @@ def with_origin(row: dict[str, Any], run: Run, masked: bool = True) -> dict[str,
 
 def dwell_columns(fixations: Records) -> dict[str, Any]:
     seen = fixations["on_image"] & (fixations["duration_s"] > 0)
-    n_fixations = len(set(fixations["fixation_id"][seen].tolist()))
-    return {"time_spent_s": math.fsum(fixations["duration_s"][seen].tolist()), "n_fixations": n_fixations}
+    ids = fixations["fixation_id"][seen]  # they rise with time
+    n_fixations = np.count_nonzero(ids[1:] != ids[:-1]) + bool(len(ids))
+    return {"time_spent_s": float(fixations["duration_s"][seen].sum()), "n_fixations": int(n_fixations)}
 
 
 class OpenCase:

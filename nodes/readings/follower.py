@@ -92,8 +92,8 @@ class Follower:
             self._runs, now_s, self.next_fixation_id, self._screen.geometry, self._assumed_mm, *self._rules
         )
         if len(rows):
-            numbers = details["scene"].tolist()
-            starts = [i for i, number in enumerate(numbers) if not i or number != numbers[i - 1]]
+            numbers = details["scene"]
+            starts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()]
             for start, end in zip(starts, [*starts[1:], len(rows)], strict=True):
                 yield from self._place(self._scenes[numbers[start]], rows[start:end], details[start:end])
             needed = self._runs["scene"][0] if len(self._runs) else self._scene_number

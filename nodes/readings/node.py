@@ -56,6 +56,7 @@ class Readings(Node):
         **{"mask_path": str, "n_samples": int},
     }
     case_columns: ClassVar[Columns] = {**_SHARED, "n_images": int, "time_spent_s": float, "n_fixations": int}
+    _compiled: ClassVar[bool] = False
 
     correct_drift: bool = True  # false ignores the viewer's drift corrections
     trail: bool = True  # false leaves out the gaze path, from which masks are traced
@@ -67,7 +68,8 @@ class Readings(Node):
         self._faults: list[Fault] = []
         self._problems: Counter[str] = Counter()
         self._n_readings = 0
-        self._compile()
+        if not Readings._compiled:  # which would be a fifth of a short `analyze`
+            self._compile()
         self._follower = self._new_follower(self._new_id)
         # Everything before these times has arrived; and the last sample and event that took effect.
         self._gaze_until_s = self._events_until_s = self._sample_s = self._event_s = -math.inf
@@ -200,6 +202,7 @@ class Readings(Node):
         follower.add(sample)
         list(follower.apply(2.0, events.ImageOff()))
         place(np.empty(0, FIXATION), np.empty(0, VIEW), 1.0, 1.0, False)
+        Readings._compiled = True
 
 
 def _split(samples: Classified, t_s: float) -> tuple[Classified, Classified]:

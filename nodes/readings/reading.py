@@ -43,7 +43,7 @@ class OpenReading:
         own = self.slices[slice]
         own.fixations += rows.tobytes()
         own.traces += [trace] * len(rows)
-        own.seen_ms[trace, window] += sum(round(1000 * s) for s in rows["duration_s"][rows["on_image"]].tolist())
+        own.seen_ms[trace, window] += int(np.rint(1000 * rows["duration_s"]) @ rows["on_image"])
         self.tally.details += details.tobytes()
 
     def add_trail(self, trace: int, points: Records) -> None:

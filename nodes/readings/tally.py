@@ -81,12 +81,17 @@ def _count(x: Floats, y: Floats, n_rows: Ints, width: int, height: int) -> tuple
 
 @kernel
 def _add_intervals(intervals: Records, last_s: float, t: Floats) -> float:
+    """Nearly every interval falls in the same bin as the last, so that bin's sums are kept at hand."""
+    own, count, total_s = 0, intervals[0]["count"], intervals[0]["total_s"]
     for t_s in t:
         if t_s > last_s:
-            own = intervals[int(min((t_s - last_s) * BINS_PER_S + 0.5, N_BINS - 1))]
-            own["count"] += 1
-            own["total_s"] += t_s - last_s
+            number = int(min((t_s - last_s) * BINS_PER_S + 0.5, N_BINS - 1))
+            if number != own:
+                intervals[own]["count"], intervals[own]["total_s"] = count, total_s
+                own, count, total_s = number, intervals[number]["count"], intervals[number]["total_s"]
+            count, total_s = count + 1, total_s + (t_s - last_s)
         last_s = t_s
+    intervals[own]["count"], intervals[own]["total_s"] = count, total_s
     return last_s
 
 
