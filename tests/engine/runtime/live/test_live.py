@@ -84,7 +84,7 @@ def test_live_equals_replay_in_any_placement(tmp_path, placement):
     assert live["n_long"].equals(live["n_fixations"])
     assert all((tmp_path / "study" / path).exists() for path in live["mask_path"].to_pylist())
     engine("process", tmp_path / "study", "--out", tmp_path / "again")
-    for table in "readings", "fixations", "masks":
+    for table in "readings", "fixations", "masks", "cases", "answers", "saccades", "blinks":
         assert read_table(tmp_path / "again", table).equals(read_table(tmp_path / "study", table))
 
 
@@ -118,6 +118,36 @@ def test_subscribers_get_rows_nothing_compiles_and_ctrl_c_keeps_the_open_reading
     assert [(row["image_id"], row["flags"]) for row in rows] == [("first", []), ("open", ["interrupted"])]
     assert [row["time_spent_s"] for row in rows] == pytest.approx([0.5, 0.6], abs=0.02)
     assert_all_ended(children)
+
+
+@posix
+def test_a_case_is_published_after_its_readings_and_remarks_also_past_a_users_node(tmp_path):
+    shutil.copy(Path(__file__).parents[4] / "docs" / "examples" / "my_nodes.py", tmp_path)
+    tracker = Tracker()
+    graph = insert(write_graph(tmp_path, source=tracker.source), "long", {"use": "my_nodes:LongFixations"})
+    with Running(graph) as run, zmq.Context() as context, context.socket(zmq.SUB) as socket:
+        socket.rcvtimeo = 60_000
+        socket.subscribe("")
+        socket.connect(run.wait_for("Publishing on").split()[-1])
+        run.wait_for("ready")
+        while not socket.poll(50):  # until the subscription has arrived
+            tracker.look([pylsl.local_clock()], [np.nan], [np.nan])
+        start_s, heard = pylsl.local_clock(), []
+        for pane, left in ("pa", 0), ("lateral", 960):
+            tracker.send(image_on(start_s, pane, case_id="exam", pane=pane, rect_px=(left, 0, 960, 960)))
+        tracker.send(Event.of(start_s + 0.1, "mark", pane="pa", x_px=5, y_px=6))
+        tracker.send(Event.of(start_s + 0.595, "image_off", answers={"rating": 4}))
+        tracker.look(*stare([(480, 240, 0.3), (1200, 480, 0.4)], 100, start_s))
+        while not heard or heard[-1][0] != "case":
+            topic, row = socket.recv_string(), socket.recv_json()
+            heard += [(topic, row)] * (topic not in ("gaze", "fixation"))
+        assert run.stop() == 0, run.output
+    assert [topic for topic, _ in heard] == ["reading", "reading", "answer", "mark", "case"]
+    assert [row["time_spent_s"] for _, row in heard[:2]] == pytest.approx([0.3, 0.3], abs=0.03)
+    assert [heard[-1][1]] == read_table(tmp_path / "study", "cases").to_pylist()
+    engine("process", tmp_path / "study", "--out", tmp_path / "again")
+    for table in "readings", "cases", "answers", "marks":
+        assert read_table(tmp_path / "again", table).equals(read_table(tmp_path / "study", table))
 
 
 def test_a_node_that_crashes_ends_the_run_by_name_and_its_readings_can_be_rebuilt(tmp_path):
