@@ -1,14 +1,14 @@
 """Appends raw input to the session's journal, and only then passes it on."""
 
 import math
-import os
 import threading
+import time
 from collections.abc import Iterator
 
 from engine import events, journal
 from engine.messages import Event, Fault, Gaze, Look, Message, Sample, Tick, join_gaze, kept_channels
 from engine.node import Node, Run
-from engine.study.paths import journal_path
+from engine.study.appender import Appender
 
 HURRY_S = 0.15
 SYNC_S = 0.5
@@ -26,10 +26,10 @@ class Journal(Node):
     live_only = True
 
     def start(self, run: Run) -> None:
-        self._notify, self._channels = run.notify, kept_channels(run.graph.keep)
-        self._file = journal_path(run.study, run.session_id).open("ab", buffering=0)
+        self._channels = kept_channels(run.graph.keep)
+        self._file = Appender(run.study, run.session_id)
         self._batch: list[Gaze | Sample] = []
-        self._unwritten, self._waiting = bytearray(), list[Message]()
+        self._waiting: list[Message] = []
         self._hurry_until_s = -math.inf
         self._closing = threading.Event()
         self._syncer = threading.Thread(target=self._sync, daemon=True)
@@ -49,14 +49,15 @@ class Journal(Node):
         return self._write()
 
     def finish(self) -> Iterator[Message]:
+        """It does not end while any input is only in memory."""
         self._end_batch()
-        yield from self._write()
         self._closing.set()
         self._syncer.join()
-        with self._file:
-            os.fsync(self._file.fileno())
-        if self._unwritten:
-            raise OSError(f"the last {len(self._unwritten):,} bytes of input could not be written to the disk")
+        yield from self._write()
+        while not self._secure():
+            time.sleep(SYNC_S)
+            yield from self._write()
+        self._file.close()
 
     def _end_batch(self) -> None:
         for gaze in join_gaze(self._batch):
@@ -64,24 +65,21 @@ class Journal(Node):
         self._batch.clear()
 
     def _add(self, message: Message) -> None:
-        self._unwritten += journal.record(message)
+        self._file.add(journal.record(message))
         self._waiting.append(message)
 
     def _write(self) -> list[Message]:
-        """The messages that are now written. While the disk is full they wait in memory."""
-        try:
-            while self._unwritten:
-                del self._unwritten[: self._file.write(self._unwritten)]
-        except OSError as error:
-            self.alarm_text = f"The journal cannot be written ({error.strerror}). Free disk space now: input waits."
+        """The messages that are now written. While the disk is full they wait."""
+        if not self._file.write():
             return []
-        written, self._waiting, self.alarm_text = self._waiting, [], ""
+        written, self._waiting = self._waiting, []
         return written
+
+    def _secure(self) -> bool:
+        safe, self.alarm_text = self._file.secure(), self._file.trouble()
+        return safe
 
     def _sync(self) -> None:
         """In a thread, because a disk can take long enough over this to delay gaze."""
         while not self._closing.wait(SYNC_S):
-            try:
-                os.fsync(self._file.fileno())
-            except OSError as error:
-                self._notify(f"The journal may not have reached the disk ({error.strerror}). Check the disk.")
+            self._secure()

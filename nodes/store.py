@@ -1,13 +1,13 @@
 """Writes rows to the study's Parquet tables, which can be opened at any moment."""
 
 import hashlib
-import time
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from engine import journal, wire
+from engine.errors import UserError
 from engine.messages import Case, Reading, Remark, Row
 from engine.node import Node, Run
 from engine.study.paths import journal_path
@@ -52,13 +52,10 @@ class Store(Node):
             self.alarm_text = ""
 
     def finish(self) -> tuple[()]:
-        for _ in range(20):  # on Windows, a reader that has a file open holds up its replacement
-            try:
-                self._write(final=True)
-                return ()
-            except PermissionError:
-                time.sleep(0.1)
-        self._write(final=True)
+        try:
+            self._write(final=True)
+        except OSError as error:
+            raise UserError(f"The study's tables could not be completed ({error.strerror}).") from error
         return ()
 
     def _write(self, final: bool) -> None:

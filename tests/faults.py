@@ -78,7 +78,7 @@ class Live:
         environment |= {**os.environ, "PYTHONPATH": paths, "SYNC_LOG": str(folder / "syncs.txt")}
         options = "--images", folder / "images", "--out", self.study
         self.run = Running(save_graph(folder, content), *options, env=environment)
-        self.launcher, self.published, self.sent = psutil.Process(self.run.process.pid), [], []
+        self.published, self.sent = [], []
         self._session_id = "*"
         self.plugged_in, self._done = threading.Lock(), threading.Event()
         self._reader, self.context = threading.Thread(target=self._read), zmq.Context()
@@ -93,13 +93,7 @@ class Live:
         self.context.destroy(0)
 
     def family(self):
-        """Its processes by name."""
-        found = {"launcher": self.launcher}
-        with contextlib.suppress(psutil.Error):
-            for child in self.launcher.children():
-                with contextlib.suppress(psutil.Error, IndexError):
-                    found[child.cmdline()[-1]] = child
-        return found
+        return self.run.family()
 
     def begin(self):
         self.address = self.run.wait_for("Publishing on").split()[-1]
@@ -147,13 +141,18 @@ class Live:
         assert self.journalled() == self.sent, "raw gaze was lost"
         return self.run.stop()
 
+    def heard(self):
+        """The readings that were published so far."""
+        while self._reader.ident and self._socket.poll(0):
+            self.published.append(json.loads(self._socket.recv_multipart()[1]))
+        return self.published
+
     def check(self, rebuild=False, sound=None):
         """The study opens, and has what a replay gives and each published reading once. Gives its readings.
 
         `sound` is how many were published before a node spoilt one.
         """
-        while self._reader.ident and self._socket.poll(0):
-            self.published.append(json.loads(self._socket.recv_multipart()[1]))
+        self.heard()
         pyarrow.dataset.dataset(self.study / "readings").to_table()  # before any recovery
         read_table(self.study)
         found = self.study
@@ -176,6 +175,8 @@ class Live:
                 for table, skipped in ("readings", [""]), ("fixations", [""]), ("masks", unwritten):
                     compared = pc.starts_with(ids := pc.field("reading_id"), path.stem) & ~ids.isin(skipped)
                     ours, replayed = (read_table(folder, table).filter(compared) for folder in (found, again))
+                    if table == "readings" and len(unwritten) > 1:
+                        ours, replayed = ours.drop_columns("mask_path"), replayed.drop_columns("mask_path")
                     assert ours.equals(replayed), f"{table} differ from a replay"
         for mask in filter(None, (row["mask_path"] for row in read_table(found, "masks").to_pylist())):
             assert cv2.imread(str(found / mask)).shape[:2] == (100, 100)

@@ -13,6 +13,7 @@ import uuid
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pylsl
 import yaml
 
@@ -26,6 +27,24 @@ from nodes.sources.network import private_outlet
 SCREEN = Screen((1920, 1080), (528, 297), 650)
 SCREEN_OPTIONS = "--screen-px", "1920x1080", "--screen-mm", "528x297", "--distance-mm", "650"
 ENGINE = sys.executable, "-m", "engine"
+OWN_CONSOLE = {"creationflags": subprocess.CREATE_NO_WINDOW} if os.name == "nt" else {"process_group": 0}
+PRESS_CTRL_C = """
+import ctypes, sys
+windows = ctypes.windll.kernel32
+windows.FreeConsole()
+assert windows.AttachConsole(int(sys.argv[1])) and windows.SetConsoleCtrlHandler(None, True)
+assert windows.GenerateConsoleCtrlEvent(0, 0)
+"""
+
+
+def ctrl_c(process):
+    """As a terminal does it: to every process of a command that was started with `OWN_CONSOLE`."""
+    if process.poll() is not None:
+        return
+    if os.name == "nt":
+        subprocess.run([sys.executable, "-c", PRESS_CTRL_C, str(process.pid)], check=True)
+    else:
+        os.killpg(process.pid, signal.SIGINT)
 
 
 def engine(*arguments, check=True, **options):
@@ -37,6 +56,8 @@ def engine(*arguments, check=True, **options):
 
 def in_namespaces(kinds, *command, **options):
     """What the command prints in new namespaces: "-n" for the network or "-m" for mounts."""
+    if sys.platform != "linux":
+        raise unittest.SkipTest("only Linux has namespaces")
     needed = {"-n": "ip link add type veth", "-m": "mount -t tmpfs small /tmp"}[kinds]
     if subprocess.run(f"unshare -r {kinds} {needed}", shell=True, capture_output=True).returncode:
         raise unittest.SkipTest("namespaces are not permitted here")
@@ -117,6 +138,16 @@ class Tracker:
         self.events.push_sample([event.text], event.t_s)
 
 
+def read_image(tracker, image_id, finish=True):
+    """Half a second of gaze, stamped as if it had just happened. Events come first: the wait may be long."""
+    start_s = pylsl.local_clock()
+    tracker.send(image_on(start_s, image_id))
+    if finish:
+        tracker.send(Event.of(start_s + 0.495, "image_off"))
+    tracker.look(*stare([(600, 340, 0.6)], 100, start_s))
+    time.sleep(0.65)
+
+
 class Running:
     """`engine run`, with its output line by line."""
 
@@ -126,8 +157,10 @@ class Running:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
+            **OWN_CONSOLE,
             **options,
         )
+        self._launcher = psutil.Process(self.process.pid)
         self.output, self._lines = "", queue.Queue()
         self._reader = threading.Thread(target=self._read)
         self._reader.start()
@@ -152,8 +185,17 @@ class Running:
         self._reader.join(200)
         return self.process.wait(10)
 
+    def family(self):
+        """Its processes by name."""
+        found = {"launcher": self._launcher}
+        with contextlib.suppress(psutil.Error):
+            for child in self._launcher.children():
+                with contextlib.suppress(psutil.Error, IndexError):
+                    found[child.cmdline()[-1]] = child
+        return found
+
     def stop(self):
-        self.process.send_signal(signal.SIGINT)
+        ctrl_c(self.process)
         return self.wait()
 
     def __enter__(self):

@@ -17,6 +17,7 @@ from engine.errors import UserError
 from engine.runtime import session
 from engine.runtime.flow import Flow, Tell
 from engine.runtime.replay import replay, warn
+from engine.study import spare
 from engine.study.paths import is_study, journal_path
 from engine.study.private import images_folder
 
@@ -57,7 +58,8 @@ def _restore(study: Path, folder: Path, notify: Tell) -> bool:
     except FileNotFoundError:  # it has ended since, and a claim would open it again
         return False
     with session.claim(study, folder.name) as ours:
-        began = journal_path(study, folder.name).exists()
+        if (began := journal_path(study, folder.name).exists()) and ours:
+            spare.take_up(study, folder.name)
     if ours and not began:
         session.mark_complete(study, folder.name)
     if not (ours and began):

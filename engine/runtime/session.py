@@ -14,6 +14,7 @@ from engine.graph import Graph
 from engine.journal import Header
 from engine.runtime.flow import Tell, describe_crash, run_of
 from engine.study.catalogue import bindings_path
+from engine.study.disk import make_folder
 from engine.study.paths import journal_path
 from engine.version import VERSION
 
@@ -49,8 +50,7 @@ def prepare(
 
 def lock(study: Path, session_id: str, holder: str) -> FileLock:
     """Marks the session as open. The operating system frees the lock however its holder ends."""
-    folder = study / "open" / session_id
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = make_folder(make_folder(study / "open") / session_id)
     return FileLock(folder / f"{holder}.lock", timeout=0)
 
 
@@ -71,7 +71,8 @@ def claim(study: Path, session_id: str) -> Iterator[bool]:
 def mark_complete(study: Path, session_id: str, killed: bool = True) -> None:
     """Unless a process may have been `killed`, there are no drafts to look for among all of a study's files."""
     for draft in study.glob(f"*/.{session_id}[.-]*.draft") if killed else ():
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
     shutil.rmtree(study / "open" / session_id, ignore_errors=True)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from engine.study.disk import HELD_S
 from engine.study.paths import write_whole
 
 MAX_GROUPS = 16
@@ -29,6 +30,7 @@ class GrowingFile:
     def __init__(self, path: Path, schema: pa.Schema, metadata: dict[str, bytes]) -> None:
         self.path, self._schema, self._metadata = path, schema, metadata
         self.groups: list[pa.Table] = []  # append to it, then call `write`
+        self.n_written: int | None = None  # rows on disk, once the file is there
         self._pages = self._replaced = b""  # all of the file's pages, and those that no longer hold a group
 
     @property
@@ -38,15 +40,18 @@ class GrowingFile:
     def take_over(self) -> None:
         """Go on in the file that is already there."""
         with pq.ParquetFile(self.path) as file:
-            self.groups = [file.read()]
+            self.groups, self.n_written = [file.read()], file.metadata.num_rows
         self._pages = self._replaced = _pages(self.path.read_bytes())
 
     def write(self, compact: bool) -> None:
         if len(self.groups) > (1 if compact else MAX_GROUPS):
             self.groups, self._replaced = [pa.concat_tables(self.groups).combine_chunks()], self._pages
         data = self._encode()
-        write_whole(self.path, data)
-        self._pages = _pages(data)
+        write_whole(self.path, data, HELD_S if self.n_written is None else 0)  # its caller need not wait for a reader
+        self._pages, self.n_written = _pages(data), sum(map(len, self.groups))
+
+    def unwritten(self) -> pa.Table:
+        return pa.concat_tables([self._schema.empty_table(), *self.groups]).slice(self.n_written or 0)
 
     def _encode(self) -> bytes:
         """Dictionaries of measurements, statistics and Arrow's own schema would double the time and the footer."""

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from engine.errors import UserError
+from engine.study import disk
 
 MASK_FOLDER = "mask_png"
 
@@ -22,9 +23,11 @@ MASK_FOLDER = "mask_png"
 def create_study(study: Path) -> None:
     if study.exists() and not study.is_dir():
         raise UserError(f"{study} is a file, and a study is a folder. Choose another name.")
-    study.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for parent in reversed(study.parents):
+        disk.make_folder(parent)
+    disk.make_folder(study, 0o700)
     for folder in "journals", "readings", "fixations", "open":
-        (study / folder).mkdir(exist_ok=True)
+        disk.make_folder(study / folder)
 
 
 def is_study(path: Path) -> bool:
@@ -84,20 +87,22 @@ def file_versions(study: Path, session_ids: Iterable[str] | None = None) -> dict
     return found
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    with writing(path) as file:
+def write_whole(path: Path, data: bytes, patience_s: float = disk.HELD_S) -> None:
+    with writing(path, patience_s) as file:
         file.write(data)
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[BinaryIO]:
+def writing(path: Path, patience_s: float = disk.HELD_S) -> Iterator[BinaryIO]:
     """Readers, and a crash, see the old file or the new one. Parquet readers skip the hidden draft."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         with draft.open("wb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+            disk.sync(file.fileno())
+        disk.once_free(lambda: disk.replace(draft, path), patience_s)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise

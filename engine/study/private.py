@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from engine.errors import UserError
+from engine.study.disk import make_folder
 from engine.study.paths import write_whole
 
 
@@ -31,8 +32,7 @@ def image_folders(study: Path) -> list[Path]:
 
 
 def private_folder(study: Path) -> Path:
-    (study / "private").mkdir(mode=0o700, parents=True, exist_ok=True)
-    return study / "private"
+    return make_folder(study / "private", 0o700)
 
 
 def private_files(study: Path, kind: str) -> list[Path]:
@@ -41,6 +41,7 @@ def private_files(study: Path, kind: str) -> list[Path]:
 
 def write_private(study: Path, kind: str, content: dict[str, object], **more: object) -> None:
     """Named after its `content`, so that copying one study into another overwrites nothing that differs."""
+    study.mkdir(mode=0o700, parents=True, exist_ok=True)
     name = f"{kind}-{hashlib.sha256(json.dumps(content).encode()).hexdigest()[:12]}.json"
     write_whole(private_folder(study) / name, json.dumps(content | more, indent=1).encode())
 
@@ -54,5 +55,5 @@ def adopt_images(study: Path, source: Path) -> None:
         write_private(study, "pseudonyms", json.loads(path.read_bytes()))
     for path in source.glob("private/bindings/*.jsonl"):
         if not (copy := private_folder(study) / "bindings" / path.name).exists():
-            copy.parent.mkdir(exist_ok=True)
+            make_folder(copy.parent)
             write_whole(copy, path.read_bytes())

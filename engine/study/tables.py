@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from engine.errors import UserError
 from engine.study import format1
+from engine.study.disk import once_free
 from engine.study.parquet import first_row, format_of
 from engine.study.paths import session_of_file
 
@@ -40,7 +41,7 @@ def table_parts(
 
     def read(path: Path) -> tuple[Path, int, pa.Table] | None:
         try:
-            with pq.ParquetFile(path, pre_buffer=False) as file:
+            with once_free(lambda: pq.ParquetFile(path, pre_buffer=False)) as file:
                 if format_of(file) == 1:
                     return path, first_row(file), format1.read_file(path, file, columns)
                 return path, first_row(file), file.read(columns, use_threads=False)

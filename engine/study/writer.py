@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from engine.study.disk import make_folder
 from engine.study.parquet import GrowingFile, first_row, format_of
 from engine.study.paths import table_files, table_path
 
@@ -37,7 +38,7 @@ class TableWriter:
                 else:
                     self._open(number + 1, self._stored.total())
 
-        (study / table).mkdir(exist_ok=True)
+        make_folder(study / table)
         with os.scandir(study / table) as entries:  # an empty table needs a file, to have columns
             self._changed = not any(entry.name.endswith(".parquet") for entry in entries)
         self.write(final=False)
@@ -53,7 +54,16 @@ class TableWriter:
     def write(self, final: bool) -> None:
         if self._changed or (final and len(self._file.groups) > 1):
             full = final or self._file.size >= FILE_BYTES
-            self._file.write(compact=full)
+            try:
+                self._file.write(compact=full)
+            except PermissionError:  # Windows replaces no file that a program has open. The next file takes the rows
+                if self._file.n_written is None:
+                    raise
+                rows, self._changed = self._file.unwritten(), False
+                self._open(self._number + 1, self._first_row + self._file.n_written)
+                if len(rows):
+                    self._file.groups, self._changed = [rows], True
+                return self.write(final)
             self._changed = False
             if full:
                 self._open(self._number + 1, self._first_row + sum(map(len, self._file.groups)))

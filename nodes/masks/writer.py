@@ -14,6 +14,7 @@ from engine.images import Image, ImageFolder, Window
 from engine.images.image import Pixels, check_size
 from engine.messages import FIXATION, Fixations, Reading
 from engine.node import Run
+from engine.study.disk import make_folder
 from engine.study.paths import table_files, whole_id, write_whole
 from nodes.masks.drawing import draw
 from nodes.masks.model import MaskModel
@@ -113,7 +114,7 @@ class Writer:
             return report(f"no_{missing}", f"Image '{name}' has a reading with no {missing}, so with no mask.")
         try:
             path = self._run.study / row["mask_path"]
-            path.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(path.parent)
             write_whole(path, cv2.imencode(".png", mask * np.uint8(255), PNG_OPTIONS)[1].tobytes())
         except OSError as error:
             return report("not_written", f"Masks cannot be written ({error.strerror}). Check the study's disk.")

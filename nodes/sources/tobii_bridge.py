@@ -12,10 +12,9 @@ import math
 import os
 import queue
 import signal
-import sys
 import threading
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import pylsl
 import tobii_research as tr
@@ -250,15 +249,18 @@ class Relay:
         except Exception as error:  # the SDK's errors have no base class of their own
             say(error=f"Tobii: {type(error).__name__}: {error}. Check the tracker in Eye Tracker Manager.")
 
-    def read_commands(self) -> None:
-        for line in sys.stdin:
+    def read_commands(self, commands: TextIO) -> None:
+        for line in commands:
             self.inbox.put(("command", line))
         self.inbox.put(("end", None))
         time.sleep(3)
         os._exit(1)  # the SDK is stuck in a call, and the tracker must not stay on without the engine
 
     def run(self) -> None:
-        threading.Thread(target=self.read_commands, daemon=True).start()
+        # As the engine's `take_stdin`: on Windows, no library loads while a thread waits on standard input itself.
+        commands = os.fdopen(os.dup(0), encoding="utf-8")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        threading.Thread(target=self.read_commands, args=(commands,), daemon=True).start()
         while True:
             try:
                 kind, content = self.inbox.get(timeout=SILENCE_S / 4)

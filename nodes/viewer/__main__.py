@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from engine.errors import UserError
+from engine.runtime.live.pipes import take_stdin
 from nodes.viewer.node import OPENED, Viewer
 from nodes.viewer.start import open_station, work
 
@@ -17,10 +18,11 @@ def say(text: str) -> None:
 
 
 def close_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # not through `sys.stdin`, whose lock would be held at exit
+    parent.read(1)
     station.window.closed = True
 
 
+parent = take_stdin()
 try:
     station = open_station(msgspec.json.decode(sys.argv[2], type=Viewer), Path(sys.argv[1]), say)
     station.search()

@@ -10,6 +10,7 @@ import tempfile
 import time
 from datetime import datetime
 from pathlib import Path
+from subprocess import PIPE
 
 import msgspec
 import zmq
@@ -24,6 +25,7 @@ from engine.runtime.flow import Link, links_between, path_of
 from engine.runtime.live import protocol
 from engine.runtime.live.blinding import Blinding
 from engine.runtime.live.patience import Patience
+from engine.runtime.live.pipes import forgive_output
 from engine.runtime.live.protocol import LAUNCHER, Beat, Crashed, Data, End, Go, Gone, Plan, Ready, Said
 from engine.runtime.live.signals import on_stop
 from engine.runtime.live.terminal import Terminal
@@ -41,6 +43,7 @@ IMPATIENT_S = 3  # a second Ctrl-C after this long ends a run that will not drai
 
 def run(graph: Graph, study: Path, images: Path | None, reveal: bool = False) -> tuple[str | None, list[str], bool]:
     """Run one session. Returns its id (None if it never began), what went wrong, and whether it ended blind."""
+    forgive_output()
     [entry] = graph.with_role("journal")
     source = graph.build(graph.nodes[entry].inputs[0])
     if not isinstance(source, Source):
@@ -54,25 +57,27 @@ def run(graph: Graph, study: Path, images: Path | None, reveal: bool = False) ->
     header = session.prepare(graph, session_id, source.origin, study, images, True, warn)
     blinding = Blinding(study, session_id, header.origin)
 
-    with (
-        session.lock(study, session_id, "owner"),
-        tempfile.TemporaryDirectory(prefix="gaze-") as folder,
-        zmq.Context() as context,
-        Terminal(header.origin, study, blinding) as terminal,
-    ):
-        if reveal:
-            blinding.lift()
-        write_whole(journal_path(study, session_id), journal.opening(header))
-        launcher = Launcher(header, study, terminal, context)
-        try:
-            launcher.run(folder, images)
-        finally:
-            launcher.close()
-    blind = blinding.holds()
-    if not launcher.began:
-        session.discard(study, session_id)
-    elif not launcher.failures:
-        session.mark_complete(study, session_id)
+    with Terminal(header.origin, study, blinding) as terminal:
+        with (
+            session.lock(study, session_id, "owner"),
+            tempfile.TemporaryDirectory(prefix="gaze-", ignore_cleanup_errors=True) as folder,
+            zmq.Context() as context,
+        ):
+            if reveal:
+                blinding.lift()
+            write_whole(journal_path(study, session_id), journal.opening(header))
+            launcher = Launcher(header, study, terminal, context)
+            try:
+                launcher.run(folder, images)
+            finally:
+                launcher.close()
+        blind = blinding.holds()
+        if not launcher.began:
+            session.discard(study, session_id)
+        elif not journal_path(study, session_id).exists():
+            launcher.failures.append(f"{study} was moved, or is out of reach. Open the study where it is now.")
+        elif not launcher.failures:
+            session.mark_complete(study, session_id)
     return session_id if launcher.began else None, launcher.failures, blind
 
 
@@ -90,7 +95,7 @@ class Launcher:
         self._addresses: dict[str, str] = {}
         self._outboxes: dict[str, zmq.Socket[bytes]] = {}
         self._stop_asked_s: float | None = None
-        self._stop_sent = self._abandoned = False
+        self._stop_sent = self._impatient = False
 
     def run(self, folder: str, images: Path | None) -> None:
         on_stop(lambda _number, _frame: self._interrupt())
@@ -99,9 +104,17 @@ class Launcher:
         urgent = [process for name, process in homes.items() if self._graph.node_class(name).urgent]
         shared = str(self._study), str(images) if images else None, self._header.session_id, self._links, urgent
         for process in dict.fromkeys(homes.values()):
-            self._spawn(Plan(process, *shared, folder, address))
+            self._spawn(process)
+        for process, worker in self._workers.items():  # only now, since a plan may be more than a pipe holds
+            _tell(worker, msgspec.json.encode(Plan(process, *shared, folder, address)) + b"\n")
         status_s, slow_s = 0.0, time.monotonic() + SLOW_START_S
-        while self._watch.running and not self._abandoned:
+        while self._watch.running:
+            if self._impatient:
+                if not self._watch.input_in_memory():
+                    self.failures.append(f"Stopped without waiting for: {', '.join(self._watch.running)}.")
+                    return
+                self._impatient = False
+                self._terminal.say("The run cannot end yet, or it would lose readings. Free disk space.", True)
             with contextlib.suppress(zmq.Again):
                 self._handle(protocol.decode(self._inbox.recv()))
             self._notice_deaths()
@@ -120,8 +133,6 @@ class Launcher:
                 self._share_status()
                 if self.failures and time.monotonic() > self._watch.gaze_s + NO_GAZE_S:
                     self._ask_to_stop()  # it went on only to record, and there is nothing to record
-        if self._abandoned:
-            self.failures.append(f"Stopped without waiting for: {', '.join(self._watch.running)}.")
 
     def close(self) -> None:
         """End every worker: by closing its input once it has finished, and by force otherwise."""
@@ -136,13 +147,18 @@ class Launcher:
                 worker.wait()
         self._context.destroy(linger=0)
 
-    def _spawn(self, plan: Plan) -> None:
+    def _spawn(self, process: str) -> None:
         # Maths libraries would each start a thread per core, which only costs time here.
         environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **os.environ}
-        command = [sys.executable, "-P", "-m", "engine.runtime.live", plan.process]
-        worker = subprocess.Popen(command, stdin=subprocess.PIPE, cwd=self._graph.folder, env=environment)
-        self._workers[plan.process] = worker
-        _tell(worker, msgspec.json.encode(plan) + b"\n")
+        environment |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:replace"}
+        command = [sys.executable, "-P", "-m", "engine.runtime.live", process]
+        worker = subprocess.Popen(
+            command, stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd=self._graph.folder, env=environment
+        )
+        self._workers[process] = worker
+        assert worker.stdout and worker.stderr
+        self._terminal.relay(worker.stdout, "stdout")
+        self._terminal.relay(worker.stderr, "stderr")
 
     def _handle(self, packet: protocol.Packet) -> None:
         match packet:
@@ -205,7 +221,7 @@ class Launcher:
             self._ask_to_stop()
 
     def _interrupt(self) -> None:
-        self._abandoned |= self._stop_asked_s is not None and time.monotonic() > self._stop_asked_s + IMPATIENT_S
+        self._impatient |= self._stop_asked_s is not None and time.monotonic() > self._stop_asked_s + IMPATIENT_S
         self._ask_to_stop()
 
     def _ask_to_stop(self) -> None:

@@ -1,9 +1,12 @@
 """What the operator sees of a live run: a view that redraws itself on a terminal, and log lines elsewhere."""
 
+import functools
+import sys
+import threading
 import time
 from collections import deque
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -12,12 +15,17 @@ from rich.text import Text
 
 from engine.messages import Status
 from engine.runtime.live.blinding import Blinding
+from engine.runtime.live.pipes import Scribe
 
 LOG_S = 5.0
+LAST_WORDS_S = 2.0  # a program that a node started may keep a pipe open
+MAX_LINE_BYTES = 4096
 HEADINGS = "case", "dwell", "fixations", "valid", "p(abnormal)", "weak label", "flags"
 
 
 class Terminal:
+    """No method waits for the terminal, until the `with` block ends."""
+
     def __init__(self, origin: str, study: Path, blinding: Blinding) -> None:
         self._blinding = blinding
         self._study, self._mark = study, {"simulated": "SIMULATED DATA", "mouse": "MOUSE, NOT GAZE"}.get(origin)
@@ -26,14 +34,33 @@ class Terminal:
         self._latest: deque[dict[str, Any]] = deque(maxlen=10)
         self._count, self._logged_s = 0, time.monotonic() - LOG_S + 1
         self._status = Status(None, [], {}, [])
+        self._scribe, self._relays = Scribe(), list[threading.Thread]()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._live and self._live.is_started:
-            self._live.update(self._view())
-            self._live.stop()
+        end_s = time.monotonic() + LAST_WORDS_S
+        for relay in self._relays:
+            relay.join(max(end_s - time.monotonic(), 0))
+        if self._live:
+            self._scribe.add(self._redraw)
+            self._scribe.add(self._live.stop)
+        self._scribe.close()
+
+    def relay(self, pipe: IO[bytes], stream: str) -> None:
+        """Pass on what a process prints, to "stdout" or "stderr", so that it never waits for the terminal either."""
+
+        def write(line: bytes) -> None:
+            print(line.decode(errors="replace").rstrip("\r\n"), file=getattr(sys, stream), flush=True)
+
+        def drain() -> None:
+            with pipe:
+                for line in iter(lambda: pipe.readline(MAX_LINE_BYTES), b""):
+                    self._scribe.add(functools.partial(write, line))
+
+        self._relays.append(threading.Thread(target=drain, daemon=True))
+        self._relays[-1].start()
 
     def ready(self, session_id: str) -> None:
         mark = f" [{self._mark}]" if self._mark else ""
@@ -41,10 +68,10 @@ class Terminal:
         if self._blinding.holds():
             self.say("Labels are hidden, so that the reader stays blind. The monitor, or --reveal, shows them.")
         if self._live:
-            self._live.start()
+            self._scribe.add(self._live.start)
 
     def say(self, text: str, warning: bool = False) -> None:
-        self._console.print(f"Warning: {text}" if warning else text, style="yellow" if warning else None)
+        self._print(f"Warning: {text}" if warning else text, "yellow" if warning else None)
 
     def add(self, row: dict[str, Any]) -> None:
         """A row of `cases`."""
@@ -59,14 +86,22 @@ class Terminal:
     def show(self, status: Status) -> None:
         before, self._status = self._status.alarms, status
         for kind in status.alarms.keys() - before.keys():
-            self._console.print(f"ALARM {status.alarms[kind]}", style="bold red")
+            self._print(f"ALARM {status.alarms[kind]}", "bold red")
         for kind in before.keys() - status.alarms.keys():
             self.say(f"Alarm over: {kind}.")
         if self._live:
-            self._live.update(self._view(), refresh=True)
+            if not self._scribe.behind:
+                self._scribe.add(self._redraw)
         elif time.monotonic() > self._logged_s + LOG_S:
             self._logged_s = time.monotonic()
             self.say(self._headline())
+
+    def _print(self, text: str, style: str | None) -> None:
+        self._scribe.add(functools.partial(self._console.print, text, style=style))
+
+    def _redraw(self) -> None:
+        assert self._live
+        self._live.update(self._view(), refresh=True)
 
     def _headline(self) -> str:
         stream, lag_s = self._status.stream, max((health.lag_s for health in self._status.health), default=0)
@@ -83,7 +118,7 @@ class Terminal:
             table.add_column(name, justify="right", no_wrap=True)
         table.add_column("weak label", overflow="fold")  # the one column that gives way
         blind, room = self._blinding.holds(), max(self._console.width - 60, 8)
-        for row in self._latest:
+        for row in self._latest.copy():
             image, *numbers, label, flags = _cells(row, blind)
             image = image if len(image) <= room else f"…{image[1 - room :]}"  # long ids differ at their end
             table.add_row(*map(Text, (image, *numbers)), Text.assemble(label, (f" {flags}".rstrip(), "yellow")))

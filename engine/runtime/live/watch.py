@@ -25,7 +25,7 @@ class Watch:
         self._monitors = set(graph.with_role("monitor"))
         limits_deg = [graph.nodes[name].settings["max_offset_deg"] for name in graph.with_role("validation")]
         self._drift = DriftAlarm(min(limits_deg, default=1.0), graph.screen.px_per_deg if graph.screen else 1.0)
-        self._study = study
+        self._study, [self._journal] = study, graph.with_role("journal")
         self.beats: dict[str, tuple[float, Beat]] = {}
         self._valid_s = self.gaze_s = 0.0  # when gaze was last valid, and last arrived
         self._on_stream: dict[str, str] = {}
@@ -69,9 +69,21 @@ class Watch:
             alarms["drift"] = drift
         if self.crashed:
             alarms["crash"] = f"Crashed: {', '.join(self.crashed)}."
-        if (free := shutil.disk_usage(self._study).free) < LOW_DISK_BYTES:
-            alarms["low disk"] = f"Low disk: {free >> 20} MB are left for the study. Free some space."
-        return Status(self._stream, health, alarms, list(self.warnings))
+        return Status(self._stream, health, alarms | self._disk_alarms(), list(self.warnings))
+
+    def input_in_memory(self) -> bool:
+        """Whether the journal waits for a disk."""
+        process = self.running.get(self._journal)
+        return process in self.beats and self._journal in self.beats[process][1].alarms
+
+    def _disk_alarms(self) -> dict[str, str]:
+        try:
+            free = shutil.disk_usage(self._study).free
+        except OSError:
+            return {"study gone": "The study's folder was moved, or is out of reach. Recording goes on: put it back."}
+        if free < LOW_DISK_BYTES:
+            return {"low disk": f"Low disk: {free >> 20} MB are left for the study. Free some space."}
+        return {}
 
     def _stream_alarms(self, now_s: float) -> dict[str, str]:
         stream, alarms = self._stream, {}

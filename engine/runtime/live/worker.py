@@ -3,11 +3,12 @@
 import contextlib
 import functools
 import gc
+import io
 import os
-import sys
 import threading
 import time
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 import zmq
@@ -19,6 +20,7 @@ from engine.node import Node, Source
 from engine.runtime import session
 from engine.runtime.flow import describe_crash, run_of
 from engine.runtime.live import protocol
+from engine.runtime.live.pipes import forgive_output, take_stdin
 from engine.runtime.live.protocol import LAUNCHER, Beat, Crashed, Data, End, Go, Gone, Plan, Ready, Said
 from engine.runtime.live.timing import TimedFlow
 from engine.study.paths import journal_path
@@ -52,8 +54,8 @@ class Worker:
         self._stop, self._done = threading.Event(), threading.Event()
         self._lag_s, self._turn_taken_s = 0.0, time.monotonic()
 
-    def run(self) -> None:
-        threading.Thread(target=self._watch_launcher, daemon=True).start()
+    def run(self, orders: BinaryIO) -> None:
+        threading.Thread(target=self._watch_launcher, args=(orders,), daemon=True).start()
         images = Path(self._plan.images) if self._plan.images else None
         notify, announce = (functools.partial(self._say, warning) for warning in (True, False))
         for name, node in list(self._flow.nodes.items()):
@@ -205,17 +207,17 @@ class Worker:
             self._report(Beat(flow.busy, lag_s, self._plan.process, flow.latency_s(), alarms, self._turn_taken_s))
             time.sleep(BEAT_S)
 
-    def _watch_launcher(self) -> None:
-        for _ in sys.stdin.buffer:
+    def _watch_launcher(self, orders: BinaryIO) -> None:
+        for _ in orders:
             self._stop.set()
         self._stop.set()
         self._done.wait(ORPHAN_S)
-        sys.stdout.flush()
         os._exit(0)
 
 
 def main() -> None:
-    if line := sys.stdin.buffer.readline():
+    forgive_output()
+    if line := (orders := io.BufferedReader(take_stdin())).readline():
         plan = msgspec.json.decode(line, type=Plan)
         with session.lock(Path(plan.study), plan.session_id, f"process-{plan.process}"):
-            Worker(plan).run()
+            Worker(plan).run(orders)

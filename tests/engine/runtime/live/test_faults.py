@@ -1,6 +1,5 @@
 """Faults of a live run with a real tracker stream. bench/faults.py, kills.py and soak.py are the long versions."""
 
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,8 +15,6 @@ from tests import faults
 from tests.faults import Live, bad_model, own_node
 from tests.helpers import in_namespaces, started, until
 from tests.soak import soak
-
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
 
 
 def test_no_faulty_node_or_model_stops_the_recording_and_the_readings_are_rebuilt(tmp_path, capsys):
@@ -83,8 +80,9 @@ def test_a_lost_tracker_a_stalled_subscriber_and_bad_events_are_reported_and_los
     assert live.published[-3:] == rows[-3:]  # the other subscriber heard on
 
 
-def test_a_full_disk_raises_an_alarm_and_corrupts_nothing(tmp_path):
-    in_namespaces("-m", sys.executable, Path(__file__).parents[3] / "full_disk.py", tmp_path)
+@pytest.mark.parametrize("disks", ["two disks", "one disk"])
+def test_a_full_disk_raises_an_alarm_and_ctrl_c_then_loses_nothing(tmp_path, disks):
+    in_namespaces("-m", sys.executable, Path(__file__).parents[3] / "full_disk.py", tmp_path, disks)
 
 
 def test_a_subscription_gets_each_reading_once_through_a_kill_and_a_torn_tail(tmp_path):

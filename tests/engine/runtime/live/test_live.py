@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 import time
 from pathlib import Path
 
@@ -16,7 +15,8 @@ import yaml
 import zmq
 
 from engine import Event, read_table, subscribe
-from tests.helpers import Running, Tracker, engine, image_on, save_graph, stare, write_graph
+from tests.faults import kill
+from tests.helpers import Running, Tracker, engine, image_on, read_image, save_graph, stare, write_graph
 
 posix = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
 QUICK = {"readings": 6, "speed": 100}
@@ -49,16 +49,6 @@ def with_trouble(path, **keys):
     return insert(path, "mine", {"use": "trouble:Trouble", **keys})
 
 
-def read_image(tracker, image_id, finish=True):
-    """Half a second of gaze, stamped as if it had just happened. Events come first: the wait may be long."""
-    start_s = pylsl.local_clock()
-    tracker.send(image_on(start_s, image_id))
-    if finish:
-        tracker.send(Event.of(start_s + 0.495, "image_off"))
-    tracker.look(*stare([(600, 340, 0.6)], 100, start_s))
-    time.sleep(0.65)
-
-
 def assert_all_ended(children):
     assert children
     assert not psutil.wait_procs(children, timeout=30)[1]
@@ -88,17 +78,18 @@ def test_live_equals_replay_in_any_placement(tmp_path, placement):
         assert read_table(tmp_path / "again", table).equals(read_table(tmp_path / "study", table))
 
 
-@posix
 def test_subscribers_get_rows_nothing_compiles_and_ctrl_c_keeps_the_open_reading(tmp_path):
     tracker, graph = Tracker(), lambda: write_graph(tmp_path, source=tracker.source)
     environment = os.environ | {"NUMBA_DEBUG_CACHE": "1", "PYTHONUNBUFFERED": "1"}
-    with Running(graph(), env=environment, process_group=0) as run, zmq.Context() as context:
+    with Running(graph(), env=environment) as run, zmq.Context() as context:
         with context.socket(zmq.SUB) as socket:
             socket.rcvtimeo = 60_000
             socket.subscribe("")
             socket.connect(run.wait_for("Publishing on").split()[-1])
             run.wait_for("ready")
             children = psutil.Process(run.process.pid).children()
+            time.sleep(0.5)  # for what the processes printed as they started
+            before = run.output
             while not socket.poll(50):  # until the subscription has arrived
                 tracker.look([pylsl.local_clock()], [np.nan], [np.nan])
             read_image(tracker, "first")
@@ -110,10 +101,8 @@ def test_subscribers_get_rows_nothing_compiles_and_ctrl_c_keeps_the_open_reading
         assert heard["fixation"] == read_table(tmp_path / "study", "fixations").to_pylist()
         assert (heard["gaze"][0]["x_px"][0], heard["gaze"][-1]["x_px"][-1]) == (None, 600)
         read_image(tracker, "open", finish=False)
-        os.killpg(run.process.pid, signal.SIGINT)  # as a terminal does
-        assert run.wait() == 0, run.output
-    before, after = run.output.split("ready: ")
-    assert ("[cache]" in before, "[cache]" in after) == (True, False)
+        assert run.stop() == 0, run.output
+    assert before.count("[cache]") == run.output.count("[cache]") > 0
     rows = ds.dataset(tmp_path / "study" / "readings").to_table().to_pylist()
     assert [(row["image_id"], row["flags"]) for row in rows] == [("first", []), ("open", ["interrupted"])]
     assert [row["time_spent_s"] for row in rows] == pytest.approx([0.5, 0.6], abs=0.02)
@@ -162,19 +151,18 @@ def test_a_node_that_crashes_ends_the_run_by_name_and_its_readings_can_be_rebuil
     assert len(read_table(tmp_path / "rebuilt")) >= 2
 
 
-@posix
 @pytest.mark.parametrize("victim", ["analysis", "all"])
 def test_after_a_kill_the_next_command_restores_every_reading(tmp_path, victim):
     tracker = Tracker()
-    with Running(write_graph(tmp_path, source=tracker.source), process_group=0) as run:
+    with Running(write_graph(tmp_path, source=tracker.source)) as run:
         run.wait_for("ready")
         children = psutil.Process(run.process.pid).children()
         read_image(tracker, "a")
         run.wait_for("reading 1")
         if victim == "all":
-            os.killpg(run.process.pid, signal.SIGKILL)
+            kill(run.family().values())
         else:
-            next(child for child in children if child.cmdline()[-1] == victim).kill()
+            run.family()[victim].kill()
             run.wait_for("Raw recording goes on")
             read_image(tracker, "b")
             assert run.wait() == 1  # by itself, now that no gaze comes
@@ -246,7 +234,7 @@ def test_a_real_recording_gives_the_same_fixations_through_lsl_as_from_its_file(
 @pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="limits another process's file size")
 def test_a_disk_that_refuses_writes_is_reported_and_nothing_is_lost(tmp_path):
     tracker = Tracker()
-    with Running(write_graph(tmp_path, source=tracker.source)) as run:
+    with Running(write_graph(tmp_path, source=tracker.source), env=os.environ | {"HOME": str(tmp_path)}) as run:
         run.wait_for("ready")
         workers = {child.cmdline()[-1]: child for child in psutil.Process(run.process.pid).children()}
         for name in "capture", "store":
