@@ -37,9 +37,8 @@ class Search:
         found = found or self.called(image_id)
         found = [p for p in found if p.name == Path(image_id).name and p.is_file()] or found
         if not all(found[0].samefile(other) for other in found[1:]):  # a disk may ignore letter case
-            names = ", ".join(sorted(p.relative_to(self.root).as_posix() for p in found)[:5])
-            raise UserError(
-                f"Image '{image_id}' could be any of {len(found)} in the image folder ({names}). "
+            raise UserError(  # without their paths, which may name patients
+                f"Image '{image_id}' could be any of {len(found)} in the image folder. "
                 "Keep one of them, or use its path from that folder as the id."
             )
         return found[0] if found else None

@@ -30,7 +30,7 @@ def subscribe(study: Path | str, timeout_s: float | None = None) -> Iterator[dic
     It follows the files, not a socket, so it may start early or late and be as slow as it likes. It waits
     for further sessions for ever, or until nothing new has come for `timeout_s` (0: only what is there).
     """
-    study, patience_s = Path(study), math.inf if timeout_s is None else timeout_s
+    study, patience_s = Path(study).absolute(), math.inf if timeout_s is None else timeout_s
     seen: dict[str, tuple[tuple[int, int], int]] = {}  # file -> its version, and the rows yielded from it
     failed: set[str] = set()
     running: list[str] = []

@@ -57,12 +57,13 @@ def journal_paths(study: Path) -> list[Path]:
 
 
 def table_path(study: Path, table: str, session_id: str, number: int) -> Path:
-    return study / table / f"{session_id}.{number:05d}.parquet"
+    """Absolute, as are all of `table_files`: pyarrow takes a relative path with a colon for a URI."""
+    return study.absolute() / table / f"{session_id}.{number:05d}.parquet"
 
 
 def table_files(study: Path, table: str, session_id: str | None = None) -> list[Path]:
     if session_id is None:
-        return sorted(study.glob(f"{table}/[!.]*.parquet"), key=str)
+        return sorted(study.absolute().glob(f"{table}/[!.]*.parquet"), key=str)
     # Without listing the folder, which would make a batch of imports quadratic.
     return list(itertools.takewhile(Path.exists, (table_path(study, table, session_id, n) for n in itertools.count())))
 
