@@ -18,7 +18,8 @@ from models import metrics
 from models.labels.study import fit_study
 from models.train.classifier import Classifiers
 from models.train.dataset import Sources, load
-from models.train.loop import Trainer, devices
+from models.train.device import devices
+from models.train.loop import Trainer
 from models.train.methods import METHODS
 from models.train.patients import TRAIN
 from models.train.recipe import make_recipe, parse_settings
@@ -60,7 +61,7 @@ def segmenter(given):
             others["hull"] = studies.process(work / "hull", *inputs, mask={"method": "hull"})
         dataset = load(sources, "segmenter", recipe)
         for arm, study in others.items():
-            other = load(Sources(study), "segmenter", recipe)
+            other = load(Sources(study, masks=sources.masks), "segmenter", recipe)
             assert other.keys == dataset.keys
             dataset.arrays[arm] = other.arrays["mask"]
         trainer = Trainer(dataset.arrays, recipe, work / "runs", given.device)
@@ -147,7 +148,8 @@ def recipes(given):
     rows = defaultdict(dict)
     for name in given.sets:
         for preset in "default", "paper":
-            recipe = make_recipe("classifier", preset, **{"size": 64, "validation_share": 0.1} | given.settings)
+            same = {"size": 64, "validation_share": 0.1, "redraw_validation": False}
+            recipe = make_recipe("classifier", preset, **same | given.settings)
             own, _ = classifiers(given, name, recipe)
             rows[preset][name] = own.figures(own.outcomes("image-only"))["auroc"]
     return rows

@@ -27,6 +27,7 @@ from engine.images import ImageFolder
 from models import metrics
 from models.train import loop
 from models.train.dataset import decode
+from models.train.device import devices
 from models.train.methods import ImageOnly
 from models.train.recipe import make_recipe, parse_settings
 
@@ -83,11 +84,11 @@ def ours(paths, labels, parts, recipe, seed, mark):
             return super()._epoch(*arguments)
 
     train, validation, test = parts
-    keys, loop.say = [(path.name, None) for path in paths], lambda _: None
-    with tempfile.TemporaryDirectory() as folder, loop.devices() as device:
-        images, _ = decode(ImageFolder(paths[0].parent), keys, recipe.size)
+    keys, loop.say = {(path.name, None): [] for path in paths}, lambda _: None
+    with tempfile.TemporaryDirectory() as folder, devices() as device:
+        images = decode(ImageFolder(paths[0].parent), keys, recipe.size)[0]
         trainer = Timed({"image": images, "label": labels}, recipe, Path(folder), device)
-        network, _ = trainer.fit(ImageOnly, loop.Run("speed", recipe, seed, train, validation, len(train)))
+        network, _ = trainer.fit(ImageOnly, loop.Trial("speed", recipe, seed, train, validation, len(train)))
         mark()
     return trainer.apply(network.probability, test)[:, 1] if len(test) else []
 

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold
 
 from engine.arrays import Bools, Records
-from engine.corrections import counted_readings
+from engine.corrections import counted_readings, most_real
 from engine.errors import UserError
 from engine.images import ImageFolder, Window
 from engine.images.image import Pixels
@@ -93,19 +93,20 @@ def read_examples(study: Path, pictures: ImageFolder, masks: Path, notify: Calla
             break
     if (count := len({example.image_id for example in examples})) < FOLDS:
         raise UserError(
-            f"{masks} has a mask with a lesion for {count} of the images that were viewed naturally in "
+            f"{masks} has a mask with a lesion for {count} of the images that were viewed naturally, without flags, in "
             f"{study}; at least {FOLDS} are needed. Name each mask as its image, such as ID.png."
         )
     return examples
 
 
 def _viewings(study: Path, is_wanted: Callable[[str], bool]) -> Iterator[tuple[dict[str, Any], Records]]:
-    """The row and the fixations of each reading of a wanted image that `natural_mask` would be given."""
+    """The row and the fixations of each unflagged reading of a wanted image that `natural_mask` would be given."""
     columns = ["reading_id", "session_id", "image_id", "slice", "reader_label", "start_s", "width_px", "height_px"]
-    readings = counted_readings(study, [*columns, "window_center", "window_width", "glimpsed"])
-    readings = readings.filter(pc.invert(readings["glimpsed"])).sort_by(
-        [("image_id", "ascending"), ("start_s", "ascending")]
-    )
+    readings = counted_readings(study, [*columns, "window_center", "window_width", "glimpsed", "flags", "origin"])
+    if not len(readings):
+        return
+    usable = ~pc.field("glimpsed") & (pc.list_value_length(pc.field("flags")) == 0)
+    readings = most_real(readings).filter(usable).sort_by([("image_id", "ascending"), ("start_s", "ascending")])
     labelled = enumerate(zip(readings["image_id"].to_pylist(), readings["reader_label"].to_pylist(), strict=True))
     wanted = (number for number, (image_id, label) in labelled if label != 0 and is_wanted(image_id))
     names = ["fixation_id", "start_s", "duration_s", "x", "y", "image_px_per_deg", "on_image", "tracing"]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from engine.errors import UserError
+from engine.export.outputs import check_replaceable
 
 # Where a cell may start, also for a spreadsheet that splits at semicolons or tabs, and what a formula
 # starts with. Apostrophes already in front of one get another, so that escaping can be undone exactly.
@@ -25,9 +25,7 @@ def unescape(text: str) -> str:
 
 def write_list(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
     """A CSV file that only its owner can read. It replaces an earlier list with these columns, and no other file."""
-    header = ",".join(columns).encode()
-    if path.exists() and path.stat().st_size and not path.read_bytes().startswith(header + b"\r\n"):
-        raise UserError(f"{path} exists, and is not a list from this command. Choose another name, or delete it.")
+    check_replaceable(path, "a list from this command", rb"\A%s\r\n" % ",".join(columns).encode())
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "w", newline="", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         writer = csv.DictWriter(file, columns)

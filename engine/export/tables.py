@@ -18,7 +18,7 @@ from engine.export.outline import BLOCK_ROWS, Block, Outline
 from engine.messages import Event, Fault
 from engine.study import format1, queries
 from engine.study.parquet import format_of
-from engine.study.paths import journal_paths, table_files
+from engine.study.paths import journal_paths, session_of_file, table_files
 from engine.study.tables import concat_rows, table_parts
 
 # What `engine process` needs beside each fixation, to make the same readings of them again.
@@ -32,9 +32,10 @@ def export_csv(study: Path, out: Path, track: Callable[[list[Path]], Iterable[Pa
     readings = queries.counted(study, "readings", ["reading_id", "image_id", "case_id", *OF_READING], practice=True)
     cases = queries.counted(study, "cases", ["case_key", "case_id", "origin"], practice=True)
     with_reading, with_case = _joiner(readings, "reading_id"), _joiner(cases, "case_key")
-    lengths = []
+    lengths, age = [], {each: n for n, each in enumerate(pc.unique(readings["session_id"]).to_pylist())}
     for name in sorted({folder.name for folder in study.iterdir()}.union(format1.NEW_TABLES) - {"private"}):
-        files, derived = table_files(study, name), format1.derive(study, name) if name in format1.NEW_TABLES else []
+        files = sorted(table_files(study, name), key=lambda path: age.get(session_of_file(path), len(age)))
+        derived = format1.derive(study, name) if name in format1.NEW_TABLES else []
         if not files and not derived:
             continue
         schemas = {schema.serialize().to_pybytes(): schema for schema in map(_columns, files)}

@@ -25,7 +25,7 @@ from engine.messages import Gaze, Input, Look, Tick, kept_channels
 from engine.runtime import graph_file, session
 from engine.runtime.analysis import analyze
 from engine.runtime.flow import Tell
-from engine.runtime.recovery import open_study
+from engine.runtime.recovery import is_recording, open_study
 from engine.runtime.replay import replay
 from engine.screen import Screen
 from engine.study.paths import journal_path, journal_paths, writing
@@ -52,7 +52,8 @@ class Importer:
         """Another study's journals, oldest first. Its image folder carries over."""
         if not (paths := journal_paths(source)):
             raise UserError("This study has no journals to replay. Copy its journals folder too.")
-        open_study(source)
+        if os.access(source, os.W_OK):
+            open_study(source)
         adopt_images(self.study, source)
         return sorted(paths, key=lambda path: journal.header(path).created)
 
@@ -87,13 +88,13 @@ class Importer:
     def _add_session(self, path: Path) -> str | None:
         source = path.resolve().parents[1]
         header = journal.header(path)
-        if (source / "open" / header.session_id).exists():
-            with session.claim(source, header.session_id) as ended:
-                if not ended:
-                    raise UserError("This session is still being recorded. Process it when it has ended.")
+        if is_recording(source, header.session_id):
+            raise UserError("This session is still being recorded. Process it when it has ended.")
         records = journal.records(path)
         if self.graph and set(header.graph.keep) - set(self.graph.keep):
             records = map(journal.record, _keeping(journal.read(path)[1], self.graph.keep))
+        if self.graph and self.graph.screen not in (None, header.graph.screen) and not self.screen:
+            self._note_screen(self.graph.screen, path)
         if self.graph or self.screen or self.models:
             graph = copy.deepcopy(self.graph) or header.graph
             graph.screen = self.screen or header.graph.screen  # the monitor it was recorded on
@@ -102,6 +103,16 @@ class Importer:
             created, header = header.created, self._prepare(graph, header.session_id, header.origin, kept)
             header.created = created
         return self._add(header, records)
+
+    def _note_screen(self, screen: Screen, path: Path) -> None:
+        """A study may come from several monitors, so a graph's screen alone does not overrule theirs."""
+        if not isinstance(next(journal.read(path)[1], None), Look):  # a fixation table has none
+            options = "--screen-px {}x{} --screen-mm {:g}x{:g}".format(*screen.size_px, *screen.size_mm)
+            self.notify(
+                "the graph's screen differs from the one that this session was recorded with, which is kept. If "
+                f"that one was wrong, process the study with {options} --distance-mm {screen.distance_mm:g} "
+                "and a new --out."
+            )
 
     def _prepare(
         self, graph: Graph, session_id: str, origin: str, kept: dict[str, object] | None = None

@@ -5,6 +5,7 @@ The node that ended a session may well hang or crash again, and must not take wi
 
 import contextlib
 import faulthandler
+import functools
 import os
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from engine.study.private import images_folder
 
 HANG_S = 60.0  # over one message; the first run after installing compiles for a third of this
 ABANDONED_S = 60.0  # a session that began less long ago may just not have its lock yet
+STILL_S = 2.0  # a journal that does not grow for this long has ended
 _TAKEN = 3  # the exit code if another command is at it, or was
 
 
@@ -39,8 +41,12 @@ def recover(study: Path, notify: Tell = warn, failed: set[str] | None = None) ->
     """Replay each session that was left open. A caller that polls passes the same `failed` every time."""
     failed = set() if failed is None else failed
     for folder in sorted(study.glob("open/*")):
+        if folder.name in failed:
+            continue
         try:
-            if folder.name not in failed and _restore(study, folder, notify):
+            if not os.access(study / "open", os.W_OK):
+                _note_read_only(folder, notify)
+            elif _restore(study, folder, notify):
                 notify(f"Session {folder.name} had not ended cleanly. Its readings were restored from the journal.")
         except (UserError, OSError) as error:
             failed.add(folder.name)
@@ -48,6 +54,26 @@ def recover(study: Path, notify: Tell = warn, failed: set[str] | None = None) ->
                 f"Session {folder.name} is incomplete, and its raw input is kept. {error}\nMend that, or rebuild "
                 "its readings with `engine process STUDY --out NEW_STUDY --graph GRAPH`."
             )
+
+
+@functools.cache  # a command opens its study many times
+def _note_read_only(folder: Path, notify: Tell) -> None:
+    notify(
+        f"Session {folder.name} has not ended cleanly, and the study is read-only, so its last readings may be "
+        "missing. `engine process STUDY --out NEW_STUDY` rebuilds them all."
+    )
+
+
+def is_recording(study: Path, session_id: str) -> bool:
+    if not (study / "open" / session_id).exists():
+        return False
+    if os.access(study / "open", os.W_OK):
+        with session.claim(study, session_id) as ended:
+            return not ended
+    # No lock can be taken in a read-only study. But a session adds to its journal many times a second.
+    size = journal_path(study, session_id).stat().st_size
+    time.sleep(STILL_S)
+    return journal_path(study, session_id).stat().st_size > size
 
 
 def _restore(study: Path, folder: Path, notify: Tell) -> bool:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from engine.study import format1
 from engine.study.catalogue import Identities
 from engine.study.columns import FIXED_TABLES
+from engine.study.order import oldest_first
 from engine.study.paths import MASK_FOLDER, table_files
 from engine.study.tables import concat_rows, read_files, table_parts
 
@@ -41,14 +42,21 @@ def counted(
     files: list[Path] | None = None,
     practice: bool = False,
 ) -> pa.Table:
-    """`readings` or `cases`, without what a later row supersedes, and with each image under its usual id."""
+    """`readings` or `cases`, without what a later row supersedes, and with each image under its usual id.
+
+    The oldest session comes first, so that a reader's last row is their latest.
+    """
     key, name = KEYS[table]
-    extra = [column for column in (key, "supersedes", "practice") if columns is not None and column not in columns]
+    needed = key, "session_id", "supersedes", "practice"
+    extra = [column for column in needed if columns is not None and column not in columns]
     rows = read(study, table, None if columns is None else [*columns, *extra], files)
     if "supersedes" in rows.column_names and rows["supersedes"].null_count < len(rows):
         rows = rows.filter(pc.invert(pc.is_in(rows[key], pc.list_flatten(rows["supersedes"]))))
     if len(rows) and not practice:
         rows = rows.filter(pc.invert(rows["practice"]))
+    sessions = pc.unique(rows["session_id"]).to_pylist() if len(rows) else []
+    if len(sessions) > 1 and (ordered := oldest_first(study, sessions)) != sessions:
+        rows = rows.take(pc.sort_indices(pc.index_in(rows["session_id"], pa.array(ordered))))
     named = [column for column in {name, "case_id"} if column in rows.column_names]
     if len(rows) and named and (identities := Identities(study)).renames:
         for column in named:

@@ -12,6 +12,7 @@ from models.metrics import abstention, reliability
 from nodes.labels.model import PAPER_FEATURES
 
 FEATURES = ("asymmetry_s", "peak_dwell_s", "spread", *PAPER_FEATURES)
+SOFTWARE = "gaze-engine"  # in each file, so that a later fit knows what it may replace
 
 
 def plot_quality(curves: dict[str, tuple[Floats, Ints, float]], title: str, path: Path) -> None:
@@ -31,7 +32,7 @@ def plot_quality(curves: dict[str, tuple[Floats, Ints, float]], title: str, path
     calibration.set(title="Calibration", xlabel="p_abnormal", ylabel="Share abnormal")
     coverage.set(title="Abstention", xlabel="Share of readings labelled", ylabel="Accuracy")
     figure.suptitle(title)
-    figure.savefig(path, dpi=90)
+    figure.savefig(path, dpi=90, metadata={"Software": SOFTWARE})
 
 
 def plot_features(readings: pa.Table, y: Ints, title: str, path: Path) -> None:
@@ -50,4 +51,4 @@ def plot_features(readings: pa.Table, y: Ints, title: str, path: Path) -> None:
         axes.set(xlabel=name, ylabel="Share of the class")
     figure.axes[0].legend()
     figure.suptitle(title)
-    figure.savefig(path, dpi=90)
+    figure.savefig(path, dpi=90, metadata={"Software": SOFTWARE})

@@ -14,7 +14,8 @@ from engine import journal
 from engine.arrays import Floats, Ints
 from engine.corrections import counted_readings, most_real
 from engine.errors import UserError
-from engine.study.paths import journal_paths
+from engine.export.outputs import check_replaceable
+from engine.study.paths import journal_path
 from models import metrics
 from models.labels import plots
 from models.labels.fit import FOLDS, AsymmetryFit, GazeWsFit, best_f1_threshold, cross_validate
@@ -37,6 +38,10 @@ def fit_study(
     say: Callable[[str], None] = print,
 ) -> LabelModel:
     """Write the model to `out` and its plots beside it."""
+    features_plot, roc_plot = (out.with_name(f"{out.stem}-{name}.png") for name in ("features", "roc"))
+    check_replaceable(out, "a label model", rb'\A\{\s*"method": "(asymmetry|gaze-ws)",\s*"format"')
+    for plot in features_plot, roc_plot:  # older ones name only the library that drew them
+        check_replaceable(plot, "a plot from this command", plots.SOFTWARE.encode() + b"|Matplotlib" * out.exists())
     everything = counted_readings(study, list(dict.fromkeys(_COLUMNS)))
     readings = most_real(clean(everything))
     if len(readings) < (1 if labels else MIN_READINGS):
@@ -47,7 +52,7 @@ def fit_study(
     kind = readings["kind"][0].as_py()
     say(f"Fitting on {len(readings)} {kind} readings of {len(everything)}.")
     applied = _gathered(study, readings)
-    index, y, images = match(readings, labels, say) if labels else (np.empty(0, int),) * 3
+    index, y, images = match(readings, labels, stacks_of(everything), say) if labels else (np.empty(0, int),) * 3
     fewest = min(len(np.unique(images[y == label])) for label in (0, 1))
     needed = MIN_PER_CLASS if gaze_ws else 1
     if (labels or gaze_ws) and fewest < needed:
@@ -67,19 +72,20 @@ def fit_study(
 
     source = "assumed; set --prevalence if it is wrong" if not labels else "estimated"
     say(f"Prevalence {model.prevalence:.2f} ({source}). Threshold on p_abnormal {model.threshold:.2f}.")
-    written = [out, out.with_name(f"{out.stem}-features.png")]
+    written = [out, features_plot]
     if labels:
-        plots.plot_features(readings.take(index), y, f"Features of {kind} gaze by label", written[1])
+        plots.plot_features(readings.take(index), y, f"Features of {kind} gaze by label", features_plot)
     else:
         weak = fitter.predict(model, np.arange(len(readings))) >= model.threshold
-        plots.plot_features(readings, weak, f"Features of {kind} gaze by weak label", written[1])
+        plots.plot_features(readings, weak, f"Features of {kind} gaze by weak label", features_plot)
     if p is None:
+        roc_plot.unlink(missing_ok=True)  # it would pass for this model's
         say(f"A cross-validated AUROC needs --labels with at least {MIN_PER_CLASS} images of each class.")
     else:
         _report(p, y, images, model.threshold, say)
-        written.append(out.with_name(f"{out.stem}-roc.png"))
+        written.append(roc_plot)
         name = "Gaze-WS" if gaze_ws else "Asymmetry"
-        plots.plot_quality({name: (p, y, model.threshold)}, f"Cross-validated, on {kind} gaze", written[2])
+        plots.plot_quality({name: (p, y, model.threshold)}, f"Cross-validated, on {kind} gaze", roc_plot)
     suspects = readings.filter(pc.is_valid(readings["suspect_area"]))
     if len(suspects):
         sparsity, gap = metrics.attention(*(suspects[f"suspect_{of}"].to_numpy() for of in ("area", "share")))
@@ -90,11 +96,10 @@ def fit_study(
 
 def _gathered(study: Path, readings: pa.Table) -> Gathered:
     """What the label node journalled in the latest session of these readings."""
-    sessions = set(pc.unique(readings["session_id"]).to_pylist())
     records = []
-    for path in journal_paths(study):
-        header = journal.header(path)
-        if header.session_id in sessions:
+    for session_id in pc.unique(readings["session_id"]).to_pylist():
+        if (path := journal_path(study, session_id)).exists():
+            header = journal.header(path)
             found = (each for each in header.gathered.values() if isinstance(each, dict) and "earlier" in each)
             records += [msgspec.convert(each, Gathered) for each in found]
     if not records:
@@ -107,24 +112,28 @@ def _gathered(study: Path, readings: pa.Table) -> Gathered:
     return records[-1]
 
 
-def match(readings: pa.Table, labels: dict[str, int], say: Callable[[str], None]) -> tuple[Ints, Ints, Ints]:
+def stacks_of(readings: pa.Table) -> set[str]:
+    slices = readings.group_by("image_id").aggregate([("slice", "max")]).to_pylist()
+    return {row["image_id"] for row in slices if row["slice_max"]}
+
+
+def match(
+    readings: pa.Table, labels: dict[str, int], stacks: set[str], say: Callable[[str], None]
+) -> tuple[Ints, Ints, Ints]:
     """The index, label and image number of each reading whose label is known."""
     ids = readings["image_id"].to_pylist()
-    slices: dict[str, set[int | None]] = {}
-    for image_id, slice_ in zip(ids, readings["slice"].to_pylist(), strict=True):
-        slices.setdefault(image_id, set()).add(slice_)
-    found = slices.keys() & labels.keys()
+    found = set(ids) & labels.keys()
     if not found:
         raise UserError(
             f"None of the {len(labels)} labelled image ids has a usable reading in the study. "
             "`engine labels STUDY --out FILE` lists those that have one."
         )
-    usable = {each for each in found if not labels[each] or len(slices[each]) == 1}
+    usable = {each for each in found if not (labels[each] and each in stacks)}
     index = np.flatnonzero([each in usable for each in ids])
     y = np.array([labels[ids[i]] for i in index], int)
     say(f"{len(found)} of {len(labels)} labels match: {len(y)} readings, {y.sum()} of them abnormal.")
-    if stacks := len(found - usable):
-        say(f"Left out {stacks} positive stacks, whose label does not say which slices show the finding.")
+    if count := len(found - usable):
+        say(f"Left out {count} positive stacks, whose label does not say which slices show the finding.")
     return index, y, np.unique([ids[i] for i in index], return_inverse=True)[1]
 
 

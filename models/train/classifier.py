@@ -82,13 +82,13 @@ class Classifiers:
     def run(self, method: str, seed: int, share: float = 1, recipe: Recipe | None = None) -> Trial:
         """On `share` of the training images, drawn anew for each seed."""
         target = METHODS[method].target
-        rows = self.dataset.rows(TRAIN, target)
+        rows = self.dataset.rows(TRAIN, target, seed)
         if method == "gaze-mtl":
-            rows = np.union1d(rows, self.dataset.rows(TRAIN, "time"))
+            rows = np.union1d(rows, self.dataset.rows(TRAIN, "time", seed))
         if share < 1:
             rows = np.random.default_rng(seed).permutation(rows)[: max(round(share * len(rows)), 2)]
         name = f"{method} seed {seed}" + (f" on {len(rows)}" if share < 1 else "")
-        validation = self.dataset.rows(VALIDATION, target)
+        validation = self.dataset.rows(VALIDATION, target, seed)
         return Trial(name, recipe or self.recipe, seed, rows, validation, len(self.dataset.rows(TRAIN)))
 
     def outcomes(self, method: str, share: float = 1, recipe: Recipe | None = None) -> list[dict[str, Any]]:
@@ -157,15 +157,15 @@ class Classifiers:
         both = zip(self.outcomes("gaze-mtl", recipe=recipe), self.outcomes("image-only"), strict=True)
         rows = []
         for seed, pair in zip(self.seeds, both, strict=True):
-            train, validation = (self._with_gaze(part) for part in (TRAIN, VALIDATION))
+            train, validation = (self._with_gaze(part, seed) for part in (TRAIN, VALIDATION))
             run = Trial(f"{helper} seed {seed}", recipe, seed, train, validation, len(self.dataset.rows(TRAIN)))
             helped, alone = (self._figures(outcome)["auroc"] for outcome in pair)
             boost = None if helped is None or alone is None else helped - alone
             rows.append(self.trainer.result(run, self._helper_outcome) | {"gaze_mtl_boost": boost})
         return metrics.over_seeds(rows)
 
-    def _with_gaze(self, part: str) -> Ints:
-        return np.intersect1d(self.dataset.rows(part, "label"), self.dataset.rows(part, "time"))
+    def _with_gaze(self, part: str, seed: int | None = None) -> Ints:
+        return np.intersect1d(self.dataset.rows(part, "label", seed), self.dataset.rows(part, "time", seed))
 
     def _helper_outcome(self, run: Trial) -> dict[str, Any]:
         """How well the helper task is learned, and the label by a new head on the frozen features."""

@@ -1,12 +1,10 @@
 """The one training loop, with its checkpoints, on one device or under torchrun."""
 
-import contextlib
 import hashlib
 import json
 import math
-import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,7 +20,6 @@ from engine.arrays import Ints
 from engine.errors import UserError
 from engine.study.paths import write_whole
 from models.train.console import RANK, say, track
-from models.train.cpu import keep_freed_memory
 from models.train.networks import Batch, Network, Transformer, is_transformer
 from models.train.recipe import Recipe
 from models.train.step import Step, augment, learning_rate
@@ -30,27 +27,6 @@ from models.train.step import Step, augment, learning_rate
 N = TypeVar("N", bound=Network)
 History = list[list[float]]  # of each epoch: training loss, validation error, seconds
 MAX_REPEATS = 10  # of a case within one epoch
-
-
-@contextlib.contextmanager
-def devices() -> Iterator[torch.device]:
-    """This process's device. Under torchrun, it joins the other processes meanwhile."""
-    device = torch.device("cpu")
-    if torch.cuda.is_available():
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-        if device.index >= torch.cuda.device_count():
-            raise UserError(f"This machine has {torch.cuda.device_count()} GPUs. Start one process for each.")
-        torch.cuda.set_device(device)
-    else:
-        keep_freed_memory()
-    with contextlib.ExitStack() as stack:
-        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-            stack.callback(distributed.destroy_process_group)
-        try:
-            yield device
-        except torch.OutOfMemoryError:
-            raise UserError("The GPU is out of memory. Lower --size, or the batch with --set batch=N.") from None
 
 
 class Trial(NamedTuple):
@@ -61,7 +37,7 @@ class Trial(NamedTuple):
     seed: int
     train: Ints
     validation: Ints
-    epoch_size: int  # runs that are compared take the same number of steps, however many dataset each has
+    epoch_size: int  # runs that are compared take the same number of steps, however many examples each has
     mask: str = "mask"  # the array that a segmenter learns
 
     @property
@@ -71,7 +47,7 @@ class Trial(NamedTuple):
 
 
 class Trainer:
-    """Holds the decoded dataset on the device for any number of runs, and keeps their files in `folder`."""
+    """Holds the decoded examples on the device for any number of runs, and keeps their files in `folder`."""
 
     def __init__(self, arrays: dict[str, NDArray[Any]], recipe: Recipe, folder: Path, device: torch.device):
         self.folder, self.device, self.batch_size = folder, device, recipe.batch
@@ -92,9 +68,9 @@ class Trainer:
         index, batch = torch.as_tensor(rows, device=self.data["image"].device), {}
         for name, values in self.data.items():
             if values.dtype != torch.uint8:
-                batch[name] = values[index].to(self.device).float()
+                batch[name] = self._moved(values[index]).float()
             elif name in ("image", mask):
-                batch["mask" if name == mask else name] = values[index].to(self.device) / 255
+                batch["mask" if name == mask else name] = self._moved(values[index]) / 255
         return batch
 
     def apply(self, function: Callable[[Batch], Tensor], rows: Ints, mask: str = "mask") -> NDArray[Any]:
@@ -118,7 +94,8 @@ class Trainer:
         sample = self.batch(run.train[:1]) | gaze
         torch.manual_seed(run.seed)
         network = kind(recipe, sample)
-        network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        layout = torch.contiguous_format if self.device.type == "mps" else torch.channels_last
+        network.to(self.device, memory_format=layout)  # type: ignore[call-overload]
         step = Step(network, recipe, self.device)
         best, history = self._resume(run, network, step)
         save_at = 0.0
@@ -159,13 +136,17 @@ class Trainer:
     def _add_tokens(self, transformer: Transformer) -> None:
         images, tokens = self.data["image"], None
         for i in track(range(0, len(images), 8), "Running the frozen backbone"):
-            part = transformer(images[i : i + 8].to(self.device) / 255).permute(0, 2, 3, 1)
+            part = transformer(self._moved(images[i : i + 8]) / 255).permute(0, 2, 3, 1)
             if tokens is None:
                 tokens = torch.empty(len(images), *part.shape[1:], dtype=torch.float16)
             tokens[i : i + 8] = part
         assert tokens is not None
         self.data["tokens"] = tokens.permute(0, 3, 1, 2)
         self._place()
+
+    def _moved(self, values: Tensor) -> Tensor:
+        """Apple's GPUs get the plain layout: some of their backward passes fail on channels-last."""
+        return (values.contiguous() if self.device.type == "mps" else values).to(self.device)
 
     def _place(self) -> None:
         """On a GPU if the data leaves half of it free. Otherwise each batch is copied there."""
@@ -197,7 +178,7 @@ class Trainer:
             for i, parameter in enumerate(step.optimiser.param_groups[0]["params"]):
                 # The fused optimiser needs its moments laid out in memory as their parameter is.
                 step.optimiser.state[parameter] = {
-                    name: each.to(self.device) if name == "step" else torch.empty_like(parameter).copy_(each)
+                    name: each.to(step.lr.device) if name == "step" else torch.empty_like(parameter).copy_(each)
                     for name, each in parts.get(f"adam{i}", {}).items()
                 }
         return parts["best"], parts["history"][""].tolist()

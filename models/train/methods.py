@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.train.networks import Batch, Network, encoder
+from models.train.networks import Batch, Network, encoder, pooled
 from models.train.recipe import Helper, Recipe
 
 EPSILON = 1e-6
@@ -28,7 +28,7 @@ def helper_target(helper: Helper, batch: Batch) -> Tensor:
     if helper != "salient_region":
         return two_classes(batch["weak" if helper == "weak_label" else helper])
     # The most watched ninth of a positive image, and class 0 for every negative one, as in the paper.
-    region = functional.adaptive_avg_pool2d(batch["dwell"], 3).flatten(1).argmax(1)
+    region = pooled(batch["dwell"], 3).flatten(1).argmax(1)
     label = batch["label"][:, None]
     return label * functional.one_hot(region, 9) + (1 - label) * functional.one_hot(region * 0, 9)
 
@@ -36,7 +36,7 @@ def helper_target(helper: Helper, batch: Batch) -> Tensor:
 def heatmap(dwell: Tensor, like: Tensor) -> Tensor:
     """Smoothed gaze at the size of a feature map; it sums to 1."""
     smooth = functional.avg_pool2d(dwell, 3, 1, 1)
-    return _unit_sum(functional.adaptive_avg_pool2d(smooth, (like.shape[2], like.shape[3])))
+    return _unit_sum(pooled(smooth, like.shape[2]))
 
 
 def _heatmap_loss(logits: Tensor, batch: Batch) -> Tensor:
@@ -56,7 +56,7 @@ class ImageOnly(Network):
         """`data` is a batch whose "label" and "dwell" are those of all training examples."""
         super().__init__()
         self.encoder = encoder(recipe, data, with_detail=False)
-        self.width = self.encoder.widths[-1]
+        self.width, self.by_accuracy = self.encoder.widths[-1], recipe.choose_by == "accuracy"
         self.head: nn.Module = nn.Conv2d(self.width, 2, 1)
 
     def evidence(self, maps: Tensor) -> Tensor:
@@ -78,7 +78,12 @@ class ImageOnly(Network):
         return self.activation(batch).mean((2, 3)).softmax(1)
 
     def error(self, batch: Batch) -> Tensor:
-        return (self.probability(batch)[:, 1] - batch[self.target]).square()
+        return self._error(self.probability(batch), two_classes(batch[self.target]))
+
+    def _error(self, probability: Tensor, target: Tensor) -> Tensor:
+        if self.by_accuracy:
+            return (probability.argmax(1) != target.argmax(1)).float()
+        return (probability - target).square().sum(1) / 2
 
 
 class WeakLabelsOnly(ImageOnly):
@@ -150,7 +155,7 @@ class ZeroShot(ImageOnly):
 
     def __init__(self, recipe: Recipe, data: Batch) -> None:
         super().__init__(recipe, data)
-        means = functional.adaptive_avg_pool2d(torch.cat([_class_gaze(data, 0), _class_gaze(data, 1)]), 5)
+        means = pooled(torch.cat([_class_gaze(data, 0), _class_gaze(data, 1)]), 5)
         # Centred, since the two classes' gaze has most of its shape in common.
         self.register_buffer("embeddings", functional.normalize((means - means.mean(0)).flatten(1)))
         self.head = nn.Conv2d(self.width, 25, 1)
@@ -177,7 +182,7 @@ class HelperOnly(ImageOnly):
         return torch.softmax(self.head(self.pooled(batch)).float(), 1)
 
     def error(self, batch: Batch) -> Tensor:
-        return (self.probability(batch) - helper_target(self.helper, batch)).square().sum(1)
+        return self._error(self.probability(batch), helper_target(self.helper, batch))
 
 
 def _helper_head(helper: Helper, width: int) -> nn.Module:

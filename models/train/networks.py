@@ -23,6 +23,11 @@ def resize(maps: Tensor, like: Tensor) -> Tensor:
     return functional.interpolate(maps, like.shape[2:], mode="bilinear")
 
 
+def pooled(maps: Tensor, side: int) -> Tensor:
+    """Averaged down to `side` cells a side. On Apple's GPUs, PyTorch can only do that for a whole factor."""
+    return functional.adaptive_avg_pool2d(maps.cpu() if maps.is_mps else maps, side).to(maps.device)
+
+
 def _block(before: int, after: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
     convolution = nn.Conv2d(before, after, kernel, stride, (kernel - 1) // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True))
@@ -201,7 +206,7 @@ class Segmenter(Network):
 
     def forward(self, batch: Batch) -> Tensor:
         logits = self.net(batch).float()
-        mask = functional.adaptive_avg_pool2d(batch["mask"], logits.shape[2:])
+        mask = pooled(batch["mask"], logits.shape[2])
         # Dice forgives a wrong gaze mask more than cross-entropy does, but teaches little where the mask is empty.
         entropy = (functional.softplus(logits) * (mask.amax((2, 3), keepdim=True) == 0)).mean()
         return 1 - _dice(logits.sigmoid(), mask).mean() + self.cross_entropy * entropy

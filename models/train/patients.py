@@ -1,6 +1,7 @@
 """Keeping each patient's images on one side of the split."""
 
 import hashlib
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from engine.files.table import table_with
 from models.train.recipe import Recipe
 
 TRAIN, VALIDATION, TEST = PARTS = "train", "validation", "test"
+LEFT_OUT = "left out"  # of a group that has examples in a given test set
 
 
 def read_patients(path: Path) -> dict[str, str]:
@@ -31,19 +33,19 @@ def read_patients(path: Path) -> dict[str, str]:
     return patients
 
 
-def together(groups: list[str], contents: list[bytes | None]) -> list[str]:
-    """The groups again, with those that share any content made one, under the lowest of their names."""
+def together(groups: list[str], ties: list[set[Hashable]]) -> list[str]:
+    """The groups again, with those whose examples share any tie made one, under the lowest of their names."""
     names, group = np.unique(groups, return_inverse=True)
-    first: dict[bytes, int] = {}
-    twin = [first.setdefault(each, own) if each else own for each, own in zip(contents, group.tolist(), strict=True)]
-    links = coo_array((np.ones(len(group)), (group, twin)), shape=(len(names),) * 2)
+    first: dict[Hashable, int] = {}
+    pairs = [(own, first.setdefault(tie, own)) for own, each in zip(group, ties, strict=True) for tie in each]
+    links = coo_array((np.ones(len(pairs)), np.array(pairs, int).reshape(-1, 2).T), shape=(len(names),) * 2)
     component = connected_components(links, directed=False)[1]
     lowest = np.unique(component, return_index=True)[1]
     return [str(name) for name in names[lowest[component[group]]]]
 
 
-def split(groups: list[str], strata: NDArray[Any], recipe: Recipe, held_out: Bools) -> NDArray[np.str_]:
-    """The part of each example. It depends on no seed, and a group stays together.
+def split(groups: list[str], strata: NDArray[Any], recipe: Recipe, held_out: Bools, seed: int = 0) -> NDArray[np.str_]:
+    """The part of each example. A group stays together, and only a validation set that is redrawn depends on `seed`.
 
     Each stratum of at least three groups reaches every part. Any `held_out` examples are the test set.
     """
@@ -57,6 +59,11 @@ def split(groups: list[str], strata: NDArray[Any], recipe: Recipe, held_out: Boo
         members.sort(key=lambda group: hashlib.sha256(group.encode()).digest())
         for part, share in (TEST, recipe.test_share), (VALIDATION, recipe.validation_share):
             free = [group for group in members if group not in parts]
+            count = round(share * len(members))
+            if part == VALIDATION and recipe.redraw_validation:
+                free.sort(key=lambda group: hashlib.sha256(f"{seed} {group}".encode()).digest())
+                count = round(share * len(free))
             if len(members) >= 3 and not (tested and part == TEST):
-                parts |= dict.fromkeys(free[: min(max(1, round(share * len(members))), len(free) - 1)], part)
-    return np.array([parts.get(group, TRAIN) for group in groups], "U10")
+                parts |= dict.fromkeys(free[: min(max(1, count), len(free) - 1)], part)
+    found = np.array([parts.get(group, TRAIN) for group in groups], "U10")
+    return np.where((found == TEST) & ~held_out & held_out.any(), LEFT_OUT, found)

@@ -32,7 +32,9 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     augment: bool = True
     test_share: Share = 0.2
     validation_share: Share = 0.1
+    redraw_validation: bool = False  # for each seed, as that share of what the test set leaves
     # Classifier:
+    choose_by: Literal["brier", "accuracy"] = "brier"  # the epoch, on the validation images
     soft_labels: bool = True  # Gaze-WS learns from p_abnormal, not from weak_label
     helpers: dict[Helper, Weight] = msgspec.field(default_factory=lambda: {"heatmap": 2.0, "weak_label": 1.0})
     # Segmenter:
@@ -49,7 +51,9 @@ PRESETS: dict[tuple[Task, str], dict[str, Any]] = {
         "schedule": "cosine",
         "min_steps": 1,
         "augment": False,
-        "validation_share": 0.16,
+        "validation_share": 0.2,
+        "redraw_validation": True,
+        "choose_by": "accuracy",
         "soft_labels": False,
         "helpers": {"salient_region": 0.5},
     },

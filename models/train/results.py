@@ -15,6 +15,7 @@ from engine.study.paths import write_whole
 from engine.version import VERSION
 from models.train.console import say
 from models.train.dataset import Dataset
+from models.train.device import describe
 from models.train.export import Whole, export
 from models.train.loop import Trainer
 from models.train.networks import Network
@@ -58,6 +59,7 @@ def write(
         **dataset.facts,
         "judged_by": results["judged_by"],
         "test": {name: each["seeds"][0] for name, each in results["methods"][trained.method].items() if each["seeds"]},
+        "device": describe(trainer.device),
         "data_sha256": trainer.data_sha256,
         "versions": {"engine": VERSION, "torch": str(torch.__version__)},
         "created": datetime.now(UTC).isoformat(timespec="seconds"),

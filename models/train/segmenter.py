@@ -68,11 +68,11 @@ class Segmenters:
         ]
         return Trained("gaze", network, THRESHOLD, results, self.test, scores, examples)
 
-    def _rows(self, part: str, expert: bool = False) -> Ints:
-        return self.dataset.rows(part, "lesion_share" if expert else None)
+    def _rows(self, part: str, expert: bool = False, seed: int | None = None) -> Ints:
+        return self.dataset.rows(part, "lesion_share" if expert else None, seed)
 
     def _run(self, arm: str, mask: str, seed: int) -> Trial:
-        train, validation = (self._rows(part, expert=arm == "expert") for part in (TRAIN, VALIDATION))
+        train, validation = (self._rows(part, arm == "expert", seed) for part in (TRAIN, VALIDATION))
         return Trial(f"{arm} seed {seed}", self.recipe, seed, train, validation, len(self._rows(TRAIN)), mask)
 
     def _reference(self, row: int) -> Bools:

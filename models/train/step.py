@@ -16,7 +16,7 @@ def fast_bf16(device: torch.device) -> bool:
     """Emulated, it is slower than float32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def augment(batch: Batch) -> Batch:
@@ -25,6 +25,9 @@ def augment(batch: Batch) -> Batch:
     There is no zoom: the size of a finding can be what makes it one.
     """
     image = batch["image"]
+    if image.is_mps:  # whose `grid_sample` cannot repeat the border
+        on_cpu = augment({name: each.cpu() for name, each in batch.items()})
+        return {name: each.contiguous().to(image.device) for name, each in on_cpu.items()}
     mirror, angle, dx, dy, gain, offset = torch.rand(6, len(image), device=image.device) * 2 - 1
     mirror, cos, sin = 1 - 2 * (mirror < 0), (angle * math.radians(10)).cos(), (angle * math.radians(10)).sin()
     affine = torch.stack([mirror * cos, -sin, 0.12 * dx, mirror * sin, cos, 0.12 * dy], 1).view(-1, 2, 3)
@@ -51,12 +54,13 @@ class Step:
     def __init__(self, network: Network, recipe: Recipe, device: torch.device) -> None:
         self.device, self.bf16 = device, fast_bf16(device)
         self.graphed = device.type == "cuda" and not distributed.is_initialized()
-        self.lr = torch.tensor(recipe.lr, device=device)  # a graph would keep a plain number for ever
+        fused = device.type != "mps"
+        self.lr = torch.tensor(recipe.lr, device=device if fused else "cpu")  # a graph would keep a plain number
         self.optimiser = torch.optim.Adam(
             [parameter for parameter in network.parameters() if parameter.requires_grad],
             self.lr,
             weight_decay=recipe.weight_decay,
-            fused=True,
+            fused=fused,
             capturable=self.graphed,
         )
         self.network: nn.Module = network

@@ -12,9 +12,10 @@ from models.experts import Experts, lesion_of
 from models.masks import read_examples
 from models.metrics import dice
 from nodes.viewer.worklist import enrol
-from tests.helpers import engine
+from tests.helpers import engine, image_on
 from tests.lesions import covering, disc, picture
 from tests.outlined import against_masks, kvasir
+from tests.recorded import gaze, off, record
 
 LESIONS = {f"case{i}.jpg": disc(90 + 20 * i, 100 + 5 * i, 30 + i) for i in range(7)}
 
@@ -75,6 +76,20 @@ def test_expert_masks_that_cannot_be_used_are_explained(folder, tmp_path):
     (experts / "case2.png").unlink()
     with pytest.raises(UserError, match="for 4 of the images"):
         read()
+
+
+def test_a_flagged_reading_teaches_nothing(folder, tmp_path):
+    """Simulated gaze that covers each lesion, and then a glimpse of the first that is cut short."""
+    messages, placed = [], {"size_px": (320, 240), "rect_px": (0, 0, 1280, 960)}
+    for number, (name, lesion) in enumerate(LESIONS.items()):
+        points = [(1280 * x, 960 * y, 0.3) for x, y in covering(lesion, seed=number)]
+        t_s = 100.0 * number
+        messages += [image_on(t_s, name, **placed), gaze(points, start_s=t_s), off(t_s + 0.3 * len(points))]
+    messages += [image_on(900, "case0.jpg", **placed), gaze([(100, 100, 0.3)], start_s=900)]
+    study = record(tmp_path / "study", messages, folder / "images", detector="idt")
+    assert read_table(study)["flags"].to_pylist()[-1] == ["interrupted"]
+    examples = read_examples(study, ImageFolder.of(study, None), folder / "experts", print)
+    assert [example.image_id for example in examples] == list(LESIONS)
 
 
 def test_the_mask_of_a_namesake_in_another_folder_is_not_taken(tmp_path):

@@ -50,6 +50,14 @@ def test_predict_draws_each_slice_and_goes_on_after_a_bad_file(tmp_path):
         assert (cv2.imread(line["mask"], 0) != expected).sum() <= 2  # a corner may be rounded
 
 
+def test_a_mask_replaces_only_an_earlier_prediction_for_its_image(tmp_path):
+    model, out = brightness_model(tmp_path / "model.onnx", "segmenter"), tmp_path / "out"
+    first, namesake = (dicoms.save(tmp_path / name / "a.dcm", dicoms.dicom(np.eye(8, dtype=np.uint8))) for name in "12")
+    for _ in range(2):
+        engine("predict", model, first, "--out", out)
+    assert "not overwritten" in engine("predict", model, namesake, "--out", out, check=False).stderr
+
+
 def test_a_file_that_is_no_model_is_refused(tmp_path):
     path = brightness_model(tmp_path / "model.onnx")
     for content in b"", b"text", path.read_bytes()[:-20], path.read_bytes().replace(b"size_px", b"size_mm"):

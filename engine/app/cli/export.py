@@ -45,6 +45,7 @@ def export(
     from rich.console import Console
     from rich.progress import track
 
+    from engine.export.outputs import keep_private
     from engine.runtime.recovery import open_study
 
     if keep_identity and format != "seg":
@@ -52,6 +53,8 @@ def export(
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} is already in use, and exports never overwrite. Give a new or empty folder.")
     open_study(study)
+    if keep_identity:
+        keep_private()
     console = Console(stderr=True)
 
     def progress(items: list[T]) -> Iterable[T]:

@@ -31,8 +31,6 @@ def fit_labels(
         raise UserError("--method gaze-ws learns everything from labels. Give --labels, and no --prevalence.")
     if prevalence is not None and not 0.001 <= prevalence <= 0.999:
         raise UserError(f"--prevalence is {prevalence}. Give a share from 0.001 to 0.999, such as 0.2.")
-    if out.is_dir() or (labels and labels.resolve() == out.resolve()):
-        raise UserError(f"--out would overwrite {out}. Give the model a name of its own, such as labels.json.")
 
     from engine.files.labels import read_labels
     from engine.images import ImageFolder

@@ -18,11 +18,13 @@ def masks(
     """Improve natural-viewing masks from a few expert masks."""
     import msgspec
 
+    from engine.export.outputs import check_replaceable
     from engine.images import ImageFolder
     from engine.runtime.recovery import open_study
     from engine.study.paths import write_whole
     from models import masks as fitting
 
+    check_replaceable(out, "a mask model", rb'"format": "gaze-engine mask model')
     open_study(study)
     examples = fitting.read_examples(study, ImageFolder.of(study, images), masks, typer.echo)
     default, fitted = fitting.cross_validate(examples)

@@ -33,20 +33,21 @@ def process(
     from engine.runtime.recovery import open_study
     from engine.study.paths import create_study, is_study
     from engine.study.private import images_folder
+    from engine.study.undo import undone_on_failure
 
     sys.setswitchinterval(1e-4)  # threads that parse need the interpreter often, but only for a moment
     screen = options.screen_from(screen_px, screen_mm, distance_mm)
     settings, file = graph_file.load(graph) if graph else (None, None)
     models = options.models(label_model, mask_model)
     out = out.resolve()
-    create_study(out)
-    open_study(out)
     if graph and file and file.images:
         images = images or graph.parent / file.images
-    images_folder(out, images)
 
     added, failed, name = [], [], ""
-    with _progress_bar() as show:
+    with undone_on_failure(out), _progress_bar() as show:
+        create_study(out)
+        open_study(out)
+        images_folder(out, images)
 
         def tell(text: str) -> None:
             print(f"{name}: {text}", file=sys.stderr)
@@ -77,6 +78,8 @@ def process(
                     tell("already in this study, so skipped. To try other settings, give a new --out.")
                 else:
                     added.append(session_id)
+        if failed and not added:
+            raise UserError(f"{len(failed)} of the inputs could not be processed; see above. Nothing was added.")
     print(summarize(out, added))
     if failed:
         raise UserError(f"{len(failed)} of the inputs could not be processed; see above.")

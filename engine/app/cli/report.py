@@ -17,6 +17,9 @@ def report(
 ) -> None:
     """Write a study's report as one HTML file. It has progress, quality, agreement, plots and methods."""
     from engine.app.report.study import write_report
+    from engine.export.outputs import keep_private
 
+    if pixels:
+        keep_private()
     count, noun = write_report(study, out, pixels, images)
     print(f"Wrote {out}: {count:,} {noun}{'s' * (count != 1)}, {'with' if pixels else 'no'} image pixels.")

@@ -20,19 +20,21 @@ def run(
     """Record a session, and emit each reading's results as it ends. Ctrl-C ends it and loses nothing."""
     from engine.runtime import graph_file
     from engine.runtime.live import launcher
+    from engine.study.undo import undone_on_failure
 
     settings, file = graph_file.load(graph)
     if publish:
         settings.configure("publish", "--publish", address=publish)
     settings.use_models(options.models(label_model, mask_model))
     study = (out or graph.parent / file.study).resolve()
-    session_id, failures, blind = launcher.run(
-        settings, study, images or (graph.parent / file.images if file.images else None), reveal
-    )
-    if session_id:
-        from engine.app.summary import summarize
+    with undone_on_failure(study):
+        session_id, failures, blind = launcher.run(
+            settings, study, images or (graph.parent / file.images if file.images else None), reveal
+        )
+        if session_id:
+            from engine.app.summary import summarize
 
-        print(summarize(study, [session_id], blind))
-    if failures:
-        kept = "\nThe raw input is kept: the next command on this study restores what is missing."
-        raise UserError("\n".join(failures) + (kept if session_id else ""))
+            print(summarize(study, [session_id], blind))
+        if failures:
+            kept = "\nThe raw input is kept: the next command on this study restores what is missing."
+            raise UserError("\n".join(failures) + (kept if session_id else ""))

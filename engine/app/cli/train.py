@@ -1,6 +1,8 @@
 """`engine train classifier` and `engine train segmenter`."""
 
+import contextlib
 import importlib.util
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -32,6 +34,7 @@ Size = Annotated[int | None, Option(metavar="PX", help="Side of the network's in
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**31, help="The first seed.")]
 Seeds = Annotated[int, Option(metavar="N", min=1, max=100, help="Train N times, for 95% intervals.")]
 Pixels = Annotated[bool, Option("--pixels", help="Show the images behind the report's example predictions.")]
+Cpu = Annotated[bool, Option("--cpu", help="Train on the CPU even if there is a GPU.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any setting, such as lr=1e-4.")]
 
 
@@ -64,6 +67,7 @@ def classifier(
     seed: Seed = 0,
     seeds: Seeds = 1,
     pixels: Pixels = False,
+    cpu: Cpu = False,
     recall: Annotated[float, Option(min=0.01, max=1, help="At which to give precision and F1.")] = 0.55,
     learning_curve: Annotated[bool, Option("--learning-curve", help="Also train on fewer images.")] = False,
     transfer: Annotated[bool, Option("--transfer", help="Also measure each helper task's transfer.")] = False,
@@ -97,8 +101,9 @@ def segmenter(
     seed: Seed = 0,
     seeds: Seeds = 1,
     pixels: Pixels = False,
+    cpu: Cpu = False,
 ) -> None:
-    """Train a segmenter from gaze masks, and write DIR/model.onnx. Normal images get empty masks."""
+    """Train a segmenter from gaze masks, and write DIR/model.onnx. Images need a label, a mark or a trace."""
 
     def fit(*shared: Any) -> "Trained":
         from models.train.segmenter import Segmenters
@@ -115,6 +120,7 @@ def _train(task: "Task", fit: Callable[..., "Trained"], **options: Any) -> None:
             f"Training needs the `train` extra ({missing[0]} is missing). In the project's folder, run: "
             'pip install ".[train]"'
         )
+    from engine.export.outputs import keep_private
     from engine.files.labels import read_labels
     from models.train.dataset import Sources, load
     from models.train.patients import read_patients
@@ -132,17 +138,21 @@ def _train(task: "Task", fit: Callable[..., "Trained"], **options: Any) -> None:
         read_labels(paths["test_labels"]) if "test_labels" in paths else {},
         read_patients(paths["patients"]) if "patients" in paths else {},
     )
-    dataset = load(sources, task, recipe)
-    paths["out"].mkdir(mode=0o700, parents=True, exist_ok=True)
+    _check_out(paths["out"], task)
+    dataset = load(sources, task, recipe, options["seed"])
+    _check_same_images(paths["out"], {image_id for image_id, _ in dataset.keys})
+    keep_private()
+    paths["out"].mkdir(parents=True, exist_ok=True)
 
     # PyTorch takes seconds to import, so it comes after all that can be wrong with the input.
     from engine.app.report.training import write_training_report
     from models.train import results
     from models.train.console import RANK
-    from models.train.loop import Trainer, devices
+    from models.train.device import devices
+    from models.train.loop import Trainer
 
     seeds = range(options["seed"], options["seed"] + options["seeds"])
-    with devices() as device:
+    with devices(options["cpu"]) as device:
         trainer = Trainer(dataset.arrays, recipe, paths["out"] / "runs", device)
         trained = fit(dataset, trainer, recipe, seeds)
     if RANK == 0:
@@ -151,3 +161,27 @@ def _train(task: "Task", fit: Callable[..., "Trained"], **options: Any) -> None:
         write_training_report(out / "report.html", task, trained, dataset, summary, options["pixels"])
         model = f"{out / 'model.onnx'} ({trained.method}, threshold {trained.threshold:.2f})"
         print(f"Wrote {model} and {out / 'report.html'}")
+
+
+def _check_out(out: Path, task: "Task") -> None:
+    """A training replaces the files of an earlier one of its kind, and no others."""
+    from engine.export.outputs import check_replaceable
+    from nodes.predict import Predictor
+
+    if out.is_file():
+        raise UserError(f"{out} is a file, and a training writes a folder. Choose another --out.")
+    check_replaceable(out / "results.json", f"a {task}'s results", rb'\A\{\s*"task": "%s",' % task.encode())
+    check_replaceable(out / "images.json", "a training's list of images", rb'\A\[\s*\{\s*"image_id": .*\s*"slice"')
+    check_replaceable(out / "report.html", "a training report", rb"<title>Training report</title>")
+    if (model := out / "model.onnx").exists():
+        with contextlib.suppress(UserError):
+            if Predictor(model).card.task == task:
+                return
+        raise UserError(f"{model} is not a {task} from this command, so it is not overwritten. Choose another --out.")
+
+
+def _check_same_images(out: Path, image_ids: set[str]) -> None:
+    if (listed := out / "images.json").exists():
+        earlier = {each["image_id"] for each in json.loads(listed.read_bytes() or "[]")}
+        if earlier and not earlier & image_ids:
+            raise UserError(f"{out} holds a model of other images, which is not overwritten. Choose another --out.")

@@ -7,6 +7,7 @@ from engine.app.report import agreement, gallery, methods, plots, progress
 from engine.app.report.cases import Counted
 from engine.app.report.kit import write_page
 from engine.errors import UserError
+from engine.export.outputs import check_replaceable
 from engine.images import ImageFolder
 
 MAX_ROWS = 300  # of any list, which keeps the file small whatever the study's size
@@ -16,6 +17,7 @@ def write_report(study: Path, out: Path, pixels: bool = False, images: Path | No
     """Returns the number of cases that it covers, and what it calls them."""
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise UserError(f"--out is {out}, but a report is a web page. Give a file name that ends in .html.")
+    check_replaceable(out, "a study report", rb"<title>[^<]*: study report[^<]*</title>\s*<style>")
     cases = Counted(study)
     folder = ImageFolder.of(study, images) if pixels else None
     sessions = methods.sessions(study, cases)

@@ -24,10 +24,11 @@ def write_training_report(
     with mpl.rc_context(STYLE):
         content = {
             **{"task": task, "method": trained.method, "facts": dataset.facts, "pixels": pixels},
+            "device": summary["provenance"]["device"],
             "tables": results.tables(trained.results),
             "equivalence": results.equivalence(trained.results),
             "warning": results.warning(task, trained),
-            "curves": list(_curves(task, trained.results)),
+            "curves": list(_curves(task, trained.results, summary["provenance"]["recipe"]["choose_by"])),
             "examples": [_example(example, dataset, pixels) for example in trained.examples],
             "has_experts": "expert" in dataset.arrays,
             "provenance": json.dumps(summary, indent=2),
@@ -35,7 +36,7 @@ def write_training_report(
     write_page(out, "training.html", content)
 
 
-def _curves(task: Task, found: dict[str, Any]) -> Iterator[Plot]:
+def _curves(task: Task, found: dict[str, Any], choose_by: str) -> Iterator[Plot]:
     rates = (
         ("False positive rate", "Recall") if task == "classifier" else ("Images with a false cluster", "Lesions found")
     )
@@ -55,7 +56,8 @@ def _curves(task: Task, found: dict[str, Any]) -> Iterator[Plot]:
     roc.plot([0, 1], [0, 1], ":", color=NEUTRAL)
     yield plot_of(loss, "Training loss")
     if task == "classifier":
-        yield from (plot_of(error, "Validation Brier score, on own labels"), plot_of(roc, "Test ROC, first seed"))
+        measure = "Brier score" if choose_by == "brier" else "1 − accuracy"
+        yield from (plot_of(error, f"Validation {measure}, on own labels"), plot_of(roc, "Test ROC, first seed"))
     else:
         yield from (plot_of(error, "Validation 1 − Dice, on own masks"), plot_of(roc, "Cluster-size ROC, first seed"))
     if learning.lines:

@@ -18,7 +18,7 @@ from engine.study.paths import create_study
 from engine.study.private import images_folder
 from models import metrics
 from models.labels.fit import AsymmetryFit, GazeWsFit, best_f1_threshold, cross_validate
-from models.labels.study import fit_study, match
+from models.labels.study import fit_study, match, stacks_of
 from nodes.labels.baseline import baselines, clean
 from nodes.labels.model import PAPER_FEATURES, label_free
 from tests.helpers import engine
@@ -124,8 +124,8 @@ def test_cross_validation_keeps_an_images_readings_together():
 
 def test_a_positive_stack_labels_no_slice():
     readings = pa.table({"image_id": ["sick", "sick", "well", "well", "flat"], "slice": [1, 2, 1, 2, None]})
-    index, y, _ = match(readings, {"sick": 1, "well": 0, "flat": 1}, print)
-    assert (index.tolist(), y.tolist()) == ([2, 3, 4], [0, 0, 1])
+    index, y, _ = match(readings[1:], {"sick": 1, "well": 0, "flat": 1}, stacks_of(readings), print)
+    assert (index.tolist(), y.tolist()) == ([1, 2, 3], [0, 0, 1])
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ def test_the_commands(study, tmp_path):
     done = engine("fit", "labels", shutil.copytree(study, tmp_path / "copy"), *options, "--out", model)
     assert images_folder(tmp_path / "copy") is None  # a command that only reads changes nothing
     assert "Cross-validated AUROC" in done.stdout and json.loads(model.read_text())["method"] == "gaze-ws"
-    assert "overwrite" in engine("fit", "labels", study, "--labels", labels, "--out", labels, check=False).stderr
+    assert "not overwritten" in engine("fit", "labels", study, "--labels", labels, "--out", labels, check=False).stderr
     engine("labels", study, "--out", combined)
     last = list(csv.DictReader(combined.read_text().splitlines()))[-4]
     assert (last["image_id"], last["n_readers"], last["weak_label"]) == ("'=36", "2", "1")

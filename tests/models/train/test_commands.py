@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from nodes.predict import Predictor
-from tests.helpers import ENGINE
+from tests.helpers import ENGINE, engine
 from tests.studies import TINY, squares
 
 ROOT = Path(__file__).parents[3]
@@ -28,7 +28,7 @@ def test_a_killed_training_is_finished_by_two_processes_and_predicts_without_tor
     labels = tmp_path / "labels.csv"
     labels.write_text("image_id,label\n" + "".join(f"{name},{label}\n" for name, label in made.labels.items()))
     settings = [f"--set={name}={value}" for name, value in (TINY | {"epochs": 10}).items()]
-    command = ["train", "classifier", made.study, "--out", tmp_path, "--labels", labels, *settings]
+    command = ["train", "classifier", made.study, "--out", tmp_path, "--labels", labels, "--cpu", *settings]
     with subprocess.Popen([*ENGINE, *command], stdout=subprocess.PIPE, text=True, env=ENVIRONMENT) as first:
         assert any("epoch 1/10" in line for line in first.stdout)
         first.kill()
@@ -43,6 +43,8 @@ def test_a_killed_training_is_finished_by_two_processes_and_predicts_without_tor
 
     card = Predictor(tmp_path / "model.onnx").card
     assert (card.size_px, card.provenance["method"], card.provenance["origins"]) == (32, "gaze-mtl", ["file"])
+    assert "Training on the CPU" in done.stdout
+    assert card.provenance["device"].startswith("the CPU")
     assert "case" not in json.dumps(card.provenance)
     assert (tmp_path / "report.html").read_text("utf-8").count("<img") >= 4  # three curves, and test images
     tested = [each for each in json.loads((tmp_path / "images.json").read_text()) if each["part"] == "test"]
@@ -50,6 +52,16 @@ def test_a_killed_training_is_finished_by_two_processes_and_predicts_without_tor
     lines = list(map(json.loads, without_torch("predict", tmp_path / "model.onnx", *paths).stdout.splitlines()))
     assert [line["label"] for line in lines] == [made.labels[each["image_id"]] for each in tested]
     assert [line["probability"] for line in lines] == pytest.approx([each["probability"] for each in tested], abs=1e-4)
+
+    model, other = (tmp_path / "model.onnx").read_bytes(), squares(tmp_path / "other", 8, first=50)
+    for task, study, cause in (
+        ("segmenter", made.study, "segmenter's results"),
+        ("classifier", other.study, "other images"),
+    ):
+        assert cause in engine("train", task, study, "--out", tmp_path, check=False).stderr
+    (tmp_path / "results.json").unlink()
+    assert "not a segmenter" in engine("train", "segmenter", made.study, "--out", tmp_path, check=False).stderr
+    assert (tmp_path / "model.onnx").read_bytes() == model
 
 
 def test_without_the_extra_the_command_says_how_to_get_it(tmp_path):

@@ -6,12 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from engine import Event
 from engine.errors import UserError
 from models.train.dataset import Sources, load
 from models.train.patients import read_patients, split
 from models.train.recipe import Recipe, make_recipe, parse_settings
 from nodes.viewer.worklist import enrol
 from tests import dicoms
+from tests.helpers import image_on
+from tests.recorded import gaze, off, record
 from tests.studies import Live, squares
 
 RECIPE = Recipe(size=32)
@@ -110,10 +113,11 @@ def test_a_lost_mask_is_left_out_and_a_tiny_study_is_refused(tmp_path):
     made = squares(tmp_path, 4)
     masks = sorted(made.study.glob("mask_png/*"))
     masks[0].unlink()
-    assert load(Sources(made.study), "segmenter", RECIPE).facts["left_out"] == {"images without a gaze mask": 1}
+    sources = Sources(made.study, labels=dict.fromkeys(made.labels, 1))
+    assert load(sources, "segmenter", RECIPE).facts["left_out"] == {"images without a gaze mask": 1}
     masks[1].unlink()
     with pytest.raises(UserError, match="too few"):
-        load(Sources(made.study), "segmenter", RECIPE)
+        load(sources, "segmenter", RECIPE)
 
 
 def test_a_segmenter_needs_a_lesion_and_a_test_set_must_leave_some_images(made):
@@ -200,3 +204,85 @@ def test_a_list_of_patients_must_cover_every_image(viewed):
     sources.patients = {"case1": "a", "case2": "a"}
     with pytest.raises(UserError, match="no patient for 38 of the 40"):
         load(sources, "classifier", RECIPE)
+
+
+def lesions_of(dataset):
+    return {key[0]: bool(mask.any()) for key, mask in zip(dataset.keys, dataset.arrays["mask"], strict=True)}
+
+
+def test_gaze_on_an_image_without_an_answer_is_no_lesion(made):
+    with pytest.raises(UserError, match=r"known to have a finding.*--labels"):
+        load(Sources(made.study), "segmenter", RECIPE)
+    abnormal = {name: label for name, label in made.labels.items() if label}
+    dataset = load(Sources(made.study, labels=abnormal), "segmenter", RECIPE)
+    assert lesions_of(dataset) == dict.fromkeys(abnormal, True)
+    assert dataset.facts["left_out"] == {"images that are not known to be normal or abnormal": 20}
+    assert lesions_of(load(Sources(made.study, masks=made.masks), "segmenter", RECIPE)) == made.labels
+
+
+def looks(made, root, events_of, count):
+    """Simulated readings of two seconds each, which circle the middle of the screen."""
+    circle = [(900 + 90 * np.cos(a), 540 + 90 * np.sin(a), 0.125) for a in np.arange(16) * np.pi / 7]
+    events = sorted((each for n in range(count) for each in events_of(n, 2.0 * n)), key=lambda each: each.t_s)
+    return record(root / "study", [*events, gaze(circle * count, 120)], made.images, detector="idt")
+
+
+def shown(t_s, number, **keys):
+    return image_on(t_s, f"case{number}", **{"size_px": (64, 48), "rect_px": (420, 180, 960, 720)} | keys)
+
+
+def test_a_mark_or_a_trace_says_that_there_is_a_finding(made, tmp_path):
+    def events_of(number, t_s):
+        told = Event.of(t_s + 1, "mark", x_px=3, y_px=4), Event.of(t_s + 0.01, "trace_on"), Event.of(t_s, "note")
+        return shown(t_s, number), told[number % 3], off(t_s + 1.99)
+
+    dataset = load(Sources(looks(made, tmp_path, events_of, 9)), "segmenter", RECIPE)
+    assert lesions_of(dataset) == {f"case{number}": True for number in range(9) if number % 3 < 2}
+
+
+def test_the_images_of_a_case_stay_on_one_side_of_the_split(made, tmp_path):
+    def events_of(number, t_s):
+        halves = enumerate([(260, 300, 640, 480), (900, 300, 640, 480)])
+        panes = (shown(t_s, 2 * number + i, case_id=f"exam{number}", pane=i, rect_px=at) for i, at in halves)
+        return *panes, off(t_s + 1.99)
+
+    dataset = load(Sources(looks(made, tmp_path, events_of, 20)), "classifier", RECIPE)
+    assert (len(dataset.keys), dataset.facts["split_by"]) == (40, "case")
+    assert len({(int(image_id[4:]) // 2, part) for image_id, part in parts_of(dataset).items()}) == 20
+
+
+def test_a_positive_stack_labels_no_slice_even_if_only_one_was_looked_at(tmp_path):
+    made = squares(tmp_path / "made", 8)
+    (made.images / "case0.png").unlink()
+    dicoms.save(made.images / "case0.dcm", dicoms.dicom(np.arange(3 * 48 * 64, dtype=np.uint16).reshape(3, 48, 64)))
+    study = looks(made, tmp_path, lambda n, t_s: (shown(t_s, n, slice=None if n else 0), off(t_s + 1.99)), 8)
+    dataset = load(Sources(study, labels=dict.fromkeys(made.labels, 1)), "classifier", RECIPE)
+    assert np.array_equal(dataset.arrays["label"], [np.nan, *[1] * 7], equal_nan=True)
+
+
+def test_a_reader_who_read_an_image_again_counts_once_with_the_last_answer(made, tmp_path):
+    def events_of(number, t_s):
+        return shown(t_s, max(number - 2, 0), reader_id="R1"), off(t_s + 1.99, label=int(number < 2))
+
+    assert not load(Sources(looks(made, tmp_path, events_of, 8)), "classifier", RECIPE).arrays["label"].any()
+
+
+@pytest.mark.parametrize("n_given", [0, 10])
+def test_the_papers_validation_set_is_a_fifth_of_the_rest_and_drawn_for_each_seed(made, n_given):
+    given = dict(list(made.labels.items())[:n_given])
+    sources = Sources(made.study, labels=made.labels, test_labels=given)
+    paper, default = (load(sources, "classifier", make_recipe("classifier", p, size=32)) for p in ("paper", "default"))
+
+    def draws(dataset, part):
+        return {tuple(dataset.rows(part, seed=seed)) for seed in range(4)}
+
+    assert [len(draws(paper, "validation")), len(draws(paper, "test")), len(draws(default, "validation"))] == [4, 1, 1]
+    assert {tuple(np.sort(paper.arrays["label"][list(rows)])) for rows in draws(paper, "validation")} == {
+        (0, 0, 0, 1, 1, 1)
+    }
+
+
+def test_a_test_image_that_is_nowhere_is_not_named(made):
+    with pytest.raises(UserError, match="the first is entry 2") as raised:
+        load(Sources(made.study, test_labels={"case1": 1, "Plantedname.png": 0}), "classifier", RECIPE)
+    assert "Plantedname" not in str(raised.value)

@@ -9,7 +9,7 @@ torch = pytest.importorskip("torch")
 
 from engine.app.report import training
 from engine.errors import UserError
-from models.train import export, loop, step
+from models.train import device, export, loop, step
 from models.train.classifier import Classifiers
 from models.train.dataset import Sources, load
 from models.train.methods import METHODS, GazeMtl, helper_target
@@ -164,3 +164,44 @@ def test_an_export_that_differs_is_not_written(tmp_path):
     with pytest.raises(UserError, match="differs from PyTorch"):
         export.export(Fickle(), card, np.zeros((3, 8, 8, 3), np.uint8), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_papers_preset_keeps_the_most_accurate_epoch_of_each_seeds_own_split(made, tmp_path):
+    classifiers = setup(made, tmp_path, preset="paper", epochs=3)
+    first, second = (classifiers.run("image-only", seed) for seed in (0, 1))
+    assert set(first.validation) != set(second.validation)
+    assert {*first.train, *first.validation} == {*second.train, *second.validation}
+    assert not {*second.train} & {*second.validation}
+    network, history = classifiers.trainer.fit(METHODS["image-only"], second)
+    found = classifiers.trainer.apply(network.probability, second.validation).argmax(1)
+    wrong = np.mean(found != classifiers.dataset.arrays["label"][second.validation])
+    assert wrong == pytest.approx(min(error for _, error, _ in history))
+
+
+@pytest.mark.parametrize(
+    ("machine", "kind", "words"),
+    [
+        ({}, "cpu", "No GPU was found"),
+        ({"driver": True}, "cpu", "built without CUDA"),
+        ({"driver": True, "cuda": "13.0"}, "cpu", "update the NVIDIA driver"),
+        ({"driver": True, "cuda": "13.0", "old_card": True}, "cpu", "cannot use the GPU (no kernel image)"),
+        ({"apple": True}, "mps", "Apple's GPU"),
+    ],
+)
+def test_the_device_is_named_with_the_way_to_a_gpu(monkeypatch, capsys, machine, kind, words):
+    """The machines are simulated."""
+
+    def no_kernel(_):
+        raise RuntimeError("no kernel image")
+
+    monkeypatch.setattr(device.shutil, "which", lambda _: machine.get("driver"))
+    monkeypatch.setattr(torch.version, "cuda", machine.get("cuda"))
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: "apple" in machine)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: "old_card" in machine)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "set_device", no_kernel)
+    with device.devices() as chosen:
+        assert chosen.type == kind
+    assert words in capsys.readouterr().out
+    with device.devices(cpu=True) as chosen:
+        assert chosen.type == "cpu"
