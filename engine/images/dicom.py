@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pydicom
-from pydicom import Dataset
+from pydicom import DataElement, Dataset, FileDataset, uid
 from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import pixel_array
 
@@ -14,6 +14,7 @@ from engine.arrays import Floats
 from engine.errors import UserError
 from engine.images.geometry import Plane
 from engine.images.image import Curve, Frame, Image, Window, check_stack
+from engine.images.jpeg import plugin_for
 
 # What tells apart slices that lie at one place. The private tags are Siemens', GE's and Philips' b-values.
 _SORTS = (
@@ -37,9 +38,19 @@ class Slice(NamedTuple):
         return str(getattr(found, "value", found))
 
 
+def read(path: Path, **options: Any) -> FileDataset:
+    """Old archives hold bare data sets, with no preamble and no word on how they are encoded."""
+    found = pydicom.dcmread(path, force=True, **options)
+    if "TransferSyntaxUID" not in found.file_meta:
+        implicit, little = found.original_encoding
+        explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
+        found.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
+    return found
+
+
 def slices_in(paths: list[Path], name: str) -> list[Slice]:
     """The frames of one file, or the files of a series in rising order along its slice normal."""
-    files = [Slice(path, pydicom.dcmread(path, stop_before_pixels=True)) for path in paths]
+    files = [Slice(path, read(path, stop_before_pixels=True)) for path in paths]
     files = [file for file in files if "Rows" in file.header]  # not DICOMDIR or a report
     if not files:
         raise UserError(f"Image '{name}' holds no DICOM image. Name an image, or the folder of a series.")
@@ -97,12 +108,18 @@ class Dicom(Image):
 
     def _decode(self, index: int) -> Frame:
         (path, header, _), frame = self._slices[index], self._slices[index].frame or 0
-        deflated = header.file_meta.TransferSyntaxUID.is_deflated  # so frames cannot be read in place
-        stored = pixel_array(pydicom.dcmread(path) if deflated else path, index=frame)
+        syntax = header.file_meta.TransferSyntaxUID
+        if syntax in uid.MPEGTransferSyntaxes or not syntax.is_transfer_syntax:
+            raise UserError(
+                f"Image '{self.name}' is a video, or is compressed in a private way. Export it uncompressed."
+            )
+        # One frame of many is read in place, unless the file is deflated or irregular.
+        is_regular = getattr(header, "preamble", None) and header.original_encoding[0] == syntax.is_implicit_VR
+        source = path if _frames(header) > 1 and is_regular and not syntax.is_deflated else read(path)
+        stored = pixel_array(source, index=frame, decoding_plugin=plugin_for(syntax))
         stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
         if header.PhotometricInterpretation == "PALETTE COLOR":
-            stored = apply_color_lut(stored, header)[..., :3]
-            bits = min(header.RedPaletteColorLookupTableDescriptor[2], 8 * stored.itemsize)
+            stored, bits = _colours(stored, header)
         elif stored.ndim == 2:
             return _grey(stored, header, frame)
         else:
@@ -165,16 +182,18 @@ def _grey(stored: Any, header: Dataset, frame: int) -> Frame:
     rescale = attributes(header, frame, "PixelValueTransformationSequence")
     slope, intercept = _first(rescale, "RescaleSlope") or 1.0, _first(rescale, "RescaleIntercept") or 0.0
     little = header.file_meta.TransferSyntaxUID.is_little_endian
+    bits = header.get("BitsStored", 32)
+    possible = np.array([0.0, 2.0**bits - 1]) - (2.0 ** (bits - 1) if stored.dtype.kind == "i" else 0)
     modality: Curve = lambda values: values * slope + intercept  # noqa: E731
     if rescale.get("ModalityLUTSequence"):
-        modality = _Table(rescale.ModalityLUTSequence[0], little)
+        modality = _Table(rescale.ModalityLUTSequence[0], little, possible)
 
     shown = attributes(header, frame, "FrameVOILUTSequence")
     center, width = _first(shown, "WindowCenter"), _first(shown, "WindowWidth")
     window: Window | None = None
     voi: Curve | None = None
     if shown.get("VOILUTSequence"):
-        table = _Table(shown.VOILUTSequence[0], little)
+        table = _Table(shown.VOILUTSequence[0], little, modality(possible))
         window, voi = Window.between(table.first, table.first + len(table.entries) - 1), table.share
     elif center is not None and width is not None and width > 0:
         function = shown.get("VOILUTFunction") or "LINEAR"
@@ -202,17 +221,43 @@ def _first(item: Dataset, keyword: str) -> float | None:
     return None if value in (None, "") else float(np.ravel(value)[0])
 
 
+def _bits_in_use(declared: int, largest: int) -> int:
+    """Many tables declare the 16 bits that an entry takes up, and fill only 8, 10, 12 or 14."""
+    used = max(largest.bit_length(), 8)
+    return declared if used == declared - 1 else used
+
+
+def _colours(stored: Any, header: Dataset) -> tuple[Any, int]:
+    """RGB through the file's palette, and its bits."""
+    palette = header.group_dataset(0x0028)
+    for element in palette:
+        if element.VR == "OW" and not header.file_meta.TransferSyntaxUID.is_little_endian:
+            palette[element.tag] = DataElement(
+                element.tag, "OW", np.frombuffer(element.value, ">u2").astype("<u2").tobytes()
+            )
+    palette.set_original_encoding(False, True)
+    count, first, bits = header.RedPaletteColorLookupTableDescriptor
+    largest = apply_color_lut(first + np.arange(count or 65_536), palette)[..., :3].max()
+    return apply_color_lut(stored, palette)[..., :3], _bits_in_use(bits, int(largest))
+
+
 class _Table:
     """A modality or VOI LUT. pydicom's own wraps round on 8-bit tables with more than 256 entries."""
 
-    def __init__(self, item: Dataset, little_endian: bool) -> None:
-        count, self.first, bits = item.LUTDescriptor
+    def __init__(self, item: Dataset, little_endian: bool, inputs: Floats) -> None:
+        """`inputs` are the ends of the range that it may be given."""
+        count, first, bits = item.LUTDescriptor
         data = item.LUTData
         if isinstance(data, bytes):
             packed = len(data) < 2 * (count or 65_536)
             data = np.frombuffer(data, "u1" if packed else "<u2" if little_endian else ">u2")
         self.entries = np.array(data, np.float64, ndmin=1)[: count or 65_536]
-        self.white = max(2.0**bits - 1, self.entries.max())
+        self.white = 2.0 ** _bits_in_use(bits, int(self.entries.max())) - 1
+        # Many files do not say whether `first` has a sign. It is the one with which the table covers more inputs.
+        self.first = max(
+            (first % 65_536, first % 65_536 - 65_536) if not 0 <= first < 32_768 else (first,),
+            key=lambda start: min(start + len(self.entries), inputs.max()) - max(start, inputs.min()),
+        )
 
     def __call__(self, values: Floats) -> Floats:
         return np.interp(values, self.first + np.arange(len(self.entries)), self.entries)

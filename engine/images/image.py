@@ -206,8 +206,8 @@ def check_stack(name: str, count: int) -> None:
 def discreetly(name: str, action: str = "read") -> Iterator[None]:
     """Keep the libraries' errors, warnings and logs from the user, since they quote headers and paths."""
     # Left in place, because `catch_warnings` is not thread-safe and headers are parsed lazily.
-    warnings.filterwarnings("ignore", module=r"(pydicom|highdicom|PIL|openjpeg|nibabel)\b")
-    for library in "pydicom", "highdicom", "nibabel.global":
+    warnings.filterwarnings("ignore", module=r"(pydicom|PIL|openjpeg|nibabel)\b")
+    for library in "pydicom", "nibabel.global":
         logging.getLogger(library).setLevel(logging.CRITICAL + 1)
     try:
         yield

@@ -1,5 +1,6 @@
 """Opening a file or a series' folder. Its content decides the format."""
 
+import re
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ from engine.images.identity import files_at
 from engine.images.image import Image, check_stack, discreetly
 
 EXTENSIONS = (".dcm", ".dicom", ".ima", ".png", ".jpg", ".jpeg", ".nii", ".nii.gz")
+# DICOM without its preamble starts with one of the first elements of group 2 or 8, and its type or a short length.
+_BARE_DICOM = re.compile(rb"([\x02\x08]\0[\0-\x18]\0|\0\x08\0[\0-\x18])(UL|OB|CS|UI|DA|TM|SH|[\0-\x80]\0\0\0)")
 
 
 def stem_of(name: str) -> str:
@@ -63,7 +66,7 @@ def open_whole(path: Path, name: str, files: list[Path] | None = None) -> Image:
 def format_of(path: Path) -> str | None:
     with path.open("rb") as file:
         start = file.read(4096)
-    if start[128:132] == b"DICM":
+    if start[128:132] == b"DICM" or _BARE_DICOM.match(start):
         return "dicom"
     if start.startswith((b"\x89PNG", b"\xff\xd8")):
         return "png" if start.startswith(b"\x89PNG") else "jpeg"

@@ -131,7 +131,7 @@ def _header(path: Path) -> dict[str, str] | None:
         with discreetly(""):
             if (kind := format_of(path) if path.is_file() else None) != "dicom":
                 return {} if kind else None
-            header: Any = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=list(_TAGS))
+            header: Any = pydicom.dcmread(path, force=True, stop_before_pixels=True, specific_tags=list(_TAGS))
             return {tag: str(header.get(tag) or "") for tag in _TAGS} if "Rows" in header else None
     except UserError:
         return None

@@ -1,4 +1,4 @@
-"""Masks are read back with OpenCV, SimpleITK and plain pydicom; Pillow, nibabel and highdicom wrote them."""
+"""Masks are read back with OpenCV, SimpleITK and highdicom, none of which wrote them, and with pydicom."""
 
 import csv
 import gzip
@@ -141,6 +141,22 @@ def test_seg_has_each_mask_at_its_place(source, exported):
             assert shared.PixelMeasuresSequence[0].PixelSpacing == [0.5, 0.8]
     patients = {row["image_id"]: pydicom.dcmread(file).PatientID for row, file, _, _ in found}
     assert patients["xray"] == patients["series"] != patients["../=photo"]
+
+
+@pytest.mark.parametrize("image_id", ["series", "enhanced", "xray"])
+def test_highdicom_finds_each_mask_by_its_source_and_its_place(source, exported, image_id):
+    highdicom = pytest.importorskip("highdicom")
+    for _, file, index, mask in entries(source, exported["seg"], image_id):
+        seg = highdicom.seg.segread(file)
+        uids = [instance for _, _, instance in seg.get_source_image_uids()]
+        if image_id == "enhanced":
+            assert np.array_equal(seg.get_pixels_by_source_frame(uids[0], [index + 1])[0, ..., 0], mask)
+        else:
+            assert np.array_equal(seg.get_pixels_by_source_instance([uids[index]])[0, ..., 0], mask)
+        if image_id != "xray":
+            volume = seg.get_volume(combine_segments=True)
+            [[depth, *corner]] = volume.map_reference_to_indices(np.array([position(DEPTHS_MM[image_id][index])]), True)
+            assert corner == [0, 0] and np.array_equal(volume.array[depth], mask)
 
 
 @pytest.mark.parametrize("kind", ["png", "nifti", "seg"])

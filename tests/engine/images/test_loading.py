@@ -3,6 +3,7 @@ import zlib
 from pathlib import Path
 
 import cv2
+import imagecodecs
 import numpy as np
 import PIL.Image
 import pydicom
@@ -10,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import uid
+from pydicom.encaps import encapsulate
 from pydicom.pixels import apply_modality_lut, apply_voi_lut
 
 from engine.errors import UserError
@@ -59,6 +61,73 @@ def test_lookup_tables(shown):
     assert shown(dataset).tolist() == [[0, 0, 170, 255, 255, 255]]
     dataset.update({"VOILUTSequence": lut(np.arange(510) // 2, bits=8), "WindowCenter": 0, "WindowWidth": 2})
     assert shown(dataset).tolist() == [[50, 50, 150, 200, 200, 200]]
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_a_table_that_fills_fewer_bits_than_it_declares_reaches_white(shown, bits):
+    dataset = dicom(RAMP, bits=12, VOILUTSequence=lut(np.linspace(0, 2**bits - 1, 4096).round()))
+    assert np.abs(shown(dataset) - RAMP / 4095 * 255).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("stored", "first", "keys"),
+    [
+        (RAMP, 65_536 - 1024, {"RescaleSlope": 1, "RescaleIntercept": -1024}),
+        (RAMP.astype(np.int16) - 2000, 65_536 - 2000, {}),
+        (RAMP + 40_000, 40_000, {}),
+        (RAMP + 41_024, 40_000, {"RescaleSlope": 1, "RescaleIntercept": -1024}),
+    ],
+)
+def test_a_tables_first_value_has_the_sign_that_its_inputs_have(shown, stored, first, keys):
+    dataset = dicom(stored, VOILUTSequence=lut(np.arange(4096) * 16, first), **keys)
+    assert np.abs(shown(dataset) - RAMP / 4095 * 255).max() <= 1
+
+
+@pytest.mark.parametrize(("order", "step"), [(">", 256), (">", 1), ("<", 256), ("<", 1)])
+def test_a_palette_in_either_byte_order_with_16_bits_or_only_8_of_them(tmp_path, order, step):
+    stored = np.arange(256).reshape(16, 16)
+    dataset = dicom(stored.astype(np.uint16), "PALETTE COLOR", PixelData=stored.astype(f"{order}u2").tobytes())
+    for colour, entries in {"Red": stored, "Green": 255 - stored, "Blue": stored // 4}.items():
+        dataset.add_new(f"{colour}PaletteColorLookupTableDescriptor", "US", [256, 0, 16])
+        dataset.add_new(f"{colour}PaletteColorLookupTableData", "OW", (entries * step).astype(f"{order}u2").tobytes())
+    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRBigEndian if order == ">" else uid.ExplicitVRLittleEndian
+    pixels = open_image(save(tmp_path / "a", dataset)).pixels()
+    assert np.array_equal(pixels, np.dstack([stored, 255 - stored, stored // 4]))
+
+
+@pytest.mark.parametrize("implicit", [True, False])
+def test_a_series_without_preambles(tmp_path, implicit):
+    for number in 1, 2:
+        dataset = dicom(RAMP + number, InstanceNumber=number)
+        del dataset.file_meta
+        dataset.save_as(tmp_path / str(number), implicit_vr=implicit)
+    assert np.array_equal(open_image(tmp_path).frame(1).stored, RAMP + 2)
+
+
+def compressed(path, stored, syntax, stream):
+    dataset = dicom(stored, bits=12, PixelData=encapsulate([stream]))
+    dataset.file_meta.TransferSyntaxUID = syntax
+    return open_image(save(path, dataset))
+
+
+def test_lossless_jpeg_keeps_signed_values_and_is_refused_if_cut_off(tmp_path):
+    stored = RAMP.astype(np.int16) - 2048
+    stream = imagecodecs.ljpeg_encode(stored.view(np.uint16) & 4095, bitspersample=12)
+    assert np.array_equal(compressed(tmp_path / "a", stored, uid.JPEGLossless, stream).frame().stored, stored)
+    with pytest.raises(UserError, match="complete"):
+        compressed(tmp_path / "a", stored, uid.JPEGLossless, stream[:-100]).frame()
+
+
+def test_a_video_is_called_one(tmp_path):
+    with pytest.raises(UserError, match="is a video"):
+        compressed(tmp_path / "a", RAMP, uid.MPEG4HP41, bytes(100)).frame()
+
+
+@pytest.mark.parametrize(
+    ("name", "twin"), [("JPEG-lossy", "JPGExtended"), ("SC_rgb_jpeg", "SC_jpeg_no_color_transform")]
+)
+def test_jpeg_with_a_wrong_scan_header_or_in_an_implicit_data_set(name, twin):
+    assert np.array_equal(*(open_image(SAMPLES / f"{each}.dcm").pixels() for each in (name, twin)))
 
 
 def test_a_new_window_is_in_modality_units_and_stays_inverted(tmp_path):
