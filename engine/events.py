@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 MAX_EVENT_BYTES = 65_536
+MAX_COVERS = 12
 
 Id = Annotated[str, msgspec.Meta(min_length=1, max_length=512)]
 Side = Annotated[float, msgspec.Meta(gt=0, le=1e7)]
@@ -52,6 +53,7 @@ class View(ViewerEvent, tag="view"):
     slice: Slice | None = None
     pane: Id | None = None
     window: Levels | None = None
+    covered_px: Annotated[list[Rect], msgspec.Meta(max_length=MAX_COVERS)] | None = None  # by other windows
 
 
 class ImageOff(ViewerEvent, tag="image_off"):
@@ -60,6 +62,7 @@ class ImageOff(ViewerEvent, tag="image_off"):
     interrupted: bool | None = None  # the image was taken away before the reader had finished
     pane: Id | None = None
     answers: dict[str, Any] | None = None
+    unplaced_s: Annotated[float, msgspec.Meta(ge=0)] | None = None  # for which the sender lost sight of the case
     malformed: list[str] | None = None  # set by `parse`: keys that were not valid, and are among the answers now
 
 
@@ -118,6 +121,12 @@ class Drift(ViewerEvent, tag="drift"):
     y_px: Offset
 
 
+class Wait(ViewerEvent, tag="wait"):
+    """The sender's next events will be late, so no gaze is placed until they come or the wait is `over`."""
+
+    over: bool | None = None
+
+
 class ViewerOn(ViewerEvent, tag="viewer_on"):
     """A viewer starts afresh: a reading that is still open was interrupted, and no drift is corrected."""
 
@@ -128,7 +137,7 @@ class ViewerOff(ViewerOn, tag="viewer_off"):
 
 MayEndCase = ImageOn | ImageOff | ViewerOn
 _ANY = (ImageOn | View | ImageOff | Mark | TraceOn | TraceOff | TraceRejected | Pause | Resume) | (
-    TargetOn | TargetOff | Drift | ViewerOn | ViewerOff
+    TargetOn | TargetOff | Drift | Wait | ViewerOn | ViewerOff
 )
 _TEXT_KEYS = "image_id", "reader_id", "case_id", "pane", "condition", "name"
 _IMAGE_OFF = re.compile(r'"event"\s*:\s*"image_off"')

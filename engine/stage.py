@@ -22,6 +22,8 @@ VIEW = np.dtype(
         ("visible", _BOX),  # its viewport, within the screen
         ("home", _BOX),  # its viewport if it has one, and otherwise where its image first lay
         ("opaque", "?"),  # it has a viewport, which hides the panes below even where its image does not reach
+        ("n_covers", "i8"),
+        ("covers", "f8", (events.MAX_COVERS, 4)),  # left, top, right and bottom of windows that lie over it
     ]
 )
 
@@ -60,11 +62,13 @@ class Pane:
         shown, self.moved_s = self.shown, self.start_s
         self.to_image, self.viewport, self.slice = shown.to_image, shown.viewport_px, shown.slice
         self.window = None if shown.window == "file" else shown.window
+        self.covers: list[events.Rect] = []
 
     def change(self, t_s: float, view: events.View) -> None:
         self.to_image, self.viewport = view.to_image or self.to_image, view.viewport_px or self.viewport
         self.slice = self.slice if view.slice is None else view.slice
         self.window = None if view.window == "file" else view.window or self.window
+        self.covers = self.covers if view.covered_px is None else view.covered_px
         self.moved_s = t_s
 
 
@@ -144,8 +148,13 @@ def views_of(panes: list[Pane], screen: Screen) -> Records:
         whole = _box((0, 0, *screen.size_px), screen)
         visible = _box(pane.viewport, screen) if pane.viewport else whole
         opaque = visible != whole
-        rows.append((*affine, zoom, visible, visible if opaque else _box(pane.shown.rect_px, screen), opaque))
-    return np.array(rows, VIEW)
+        home = visible if opaque else _box(pane.shown.rect_px, screen)
+        rows.append((*affine, zoom, visible, home, opaque, len(pane.covers), 0))
+    views = np.array(rows, VIEW)
+    for number, pane in enumerate(panes):
+        for k, cover in enumerate(pane.covers):
+            views["covers"][number, k] = _box(cover, screen)
+    return views
 
 
 def _box(rect: events.Rect, screen: Screen) -> tuple[float, float, float, float]:
@@ -165,6 +174,9 @@ def locate(views: Records, x_px: float, y_px: float) -> tuple[int, float, float,
         box, home = view["visible"], view["home"]
         x, y = view["a"] * x_px + view["b"] * y_px + view["c"], view["d"] * x_px + view["e"] * y_px + view["f"]
         visible = box["left"] <= x_px < box["right"] and box["top"] <= y_px < box["bottom"]
+        for k in range(view["n_covers"]):
+            cover = view["covers"][k]
+            visible = visible and not (cover[0] <= x_px < cover[2] and cover[1] <= y_px < cover[3])
         on_image = visible and 0 <= x <= 1 and 0 <= y <= 1
         away_px = max(home["left"] - x_px, x_px - home["right"], home["top"] - y_px, y_px - home["bottom"], 0)
         claim = 2 if (visible and view["opaque"]) or (on_image and not away_px) else 1 if on_image else -away_px

@@ -24,4 +24,5 @@ BUILT_IN = {
     "publish": "nodes.publish:Publish",
     "monitor": "nodes.monitor.node:Monitor",
     "viewer": "nodes.viewer.node:Viewer",
+    "follow": "nodes.follow.node:Follow",
 }

@@ -20,6 +20,7 @@ class Quality(Node):
     max_off_screen_share: Share = 0.2
     min_rate_hz: Positive = 15.0
     max_rms_s2s_deg: Positive = 1.0
+    max_unplaced_share: Share = 0.35
 
     def start(self, run: Run) -> None:
         self._run, self._warned = run, False
@@ -34,6 +35,7 @@ class Quality(Node):
             "off_screen": (row["off_screen_share"] or 0) > self.max_off_screen_share,
             "low_rate": (row["rate_hz"] or 0) < self.min_rate_hz * row["valid_share"],
             "noisy": (row["rms_s2s_deg"] or 0) > self.max_rms_s2s_deg,
+            "unplaced": (row.get("unplaced_share") or 0) > self.max_unplaced_share,
         }
         if faults["off_screen"] and not self._warned:
             self._warned, (width, height) = True, self._run.screen.size_px

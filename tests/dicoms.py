@@ -45,7 +45,7 @@ def position(depth_mm):
     return (np.array([-20.0, 35.0, 110.0]) + depth_mm * NORMAL).round(6).tolist()
 
 
-def series(folder, slices, depths_mm):
+def series(folder, slices, depths_mm, **keys):
     """An oblique series with unequal pixel spacing. Names and instance numbers run against the depths."""
     for i, (pixels, depth_mm) in enumerate(zip(slices, depths_mm, strict=True)):
         dataset = dicom(
@@ -56,6 +56,7 @@ def series(folder, slices, depths_mm):
             ImageOrientationPatient=OBLIQUE.ravel().tolist(),
             PixelSpacing=[0.5, 0.8],
             SliceThickness=2,
+            **keys,
         )
         save(folder / f"{NAME}{len(slices) - i}", dataset)
     return folder

@@ -21,7 +21,7 @@ BLIND_COLUMNS = (
     *("reading_id", "image_id", "reader_id", "slice", "width_px", "height_px", "start_s", "end_s", "flags"),
     *("valid_share", "rate_hz", "rms_s2s_deg", "off_screen_share", "time_spent_s", "n_fixations", "max_patch_s"),
     *("unique_patches", "diffusivity", "duration_mean_s", "fixation_rate_hz", "supersedes"),
-    *("case_id", "case_key", "window_center", "window_width"),
+    *("case_id", "case_key", "window_center", "window_width", "unplaced_s"),
 )
 
 

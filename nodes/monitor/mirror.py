@@ -26,19 +26,22 @@ def scanpath(fixations: Records) -> list[list[float]]:
 class Mirror:
     """Of several panes it shows the one that had the latest gaze. Without any, the whole screen stands in."""
 
-    def __init__(self, screen: Screen) -> None:
+    def __init__(self, screen: Screen, following: bool = False) -> None:
         self.sizes_px: dict[str, tuple[int, int]] = {}  # of every image that has been shown
         whole = events.ImageOn("", screen.size_px, (0, 0, *screen.size_px))
         self._screen, self._whole = screen, Pane(whole, ShownCase(whole, -math.inf), -math.inf)
         self._lock, self._stage, self._pane = threading.Lock(), Stage(), self._whole
         self._gaze: deque[tuple[float, Gaze]] = deque(maxlen=32)  # with the time of arrival
         self._fixations: deque[tuple[str, int | None, list[float]]] = deque(maxlen=MAX_FIXATIONS)
+        self._following, self._unplaced_s, self._counted_s = following, 0.0, math.inf
         self._validating, self._target_px = False, list[tuple[float, float]]()
 
     def add(self, message: Gaze | Event | Fixations) -> None:
         with self._lock:
             if isinstance(message, Gaze):
                 self._gaze.append((time.monotonic(), message))
+                self._unplaced_s += max(0.0, message.t_s[-1] - self._counted_s) * (self._phase() == "unplaced")
+                self._counted_s = message.t_s[-1]
             elif isinstance(message, Fixations):
                 self._fixations.extend((message.image_id, message.slice, point) for point in scanpath(message.rows))
             elif event := events.parse_or_none(message.text):
@@ -52,12 +55,17 @@ class Mirror:
             pane, phase, since_s = self._pane, self._phase(), round(self._pane.start_s, 4)
             own = [point for *shown, point in self._fixations if shown == [pane.shown.image_id, pane.slice]]
             # Samples from under an earlier view are left out, since they would land wrongly.
-            tail = [point[1:] for point in tail_px if point[0] >= pane.moved_s and phase not in ("finished", "paused")]
+            tail = [
+                point[1:]
+                for point in tail_px
+                if point[0] >= pane.moved_s and phase not in ("finished", "paused", "unplaced")
+            ]
             center, width = pane.window or (None, None)
             return {
                 **{"image_id": pane.shown.image_id or None, "reader_id": pane.case.first.reader_id},
                 **{"slice": pane.slice, "window_center": center, "window_width": width},
                 **{"size_px": pane.shown.size_px, "phase": phase, "corrected": self._stage.drift != NO_DRIFT},
+                "unplaced_s": round(float(self._unplaced_s)) if self._following else None,
                 "target": next(iter(self._placed(self._target_px)), None),
                 "fixations": [point for point in own if point[2] >= since_s],  # not those of an earlier look at it
                 "gaze": self._placed(tail),
@@ -76,6 +84,8 @@ class Mirror:
             *_, self._pane = self._stage.panes.values()
 
     def _phase(self) -> str:
+        if self._following and all(pane.viewport in pane.covers for pane in self._stage.panes.values()):
+            return "paused" if self._stage.paused else "unplaced"
         if self._pane is self._whole:
             return "validation" if self._validating else "waiting"
         stage = self._stage

@@ -24,7 +24,8 @@ class Monitor(Node):
         from nodes.monitor.site import Site
 
         self._server = Server(self.port)
-        self._mirror, self._history = Mirror(run.screen), History(run.study)
+        following = any(spec.role == "follow" for spec in run.graph.nodes.values())
+        self._mirror, self._history = Mirror(run.screen, following), History(run.study)
         self._site = Site(run, self._mirror, self._history, self.pixels)
         self._server.serve(self._site.routes)
         run.announce(f"Monitor: {self._server.address}")

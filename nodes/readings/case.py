@@ -57,6 +57,7 @@ class OpenCase:
         self._marks: list[tuple[OpenReading | None, dict[str, Any]]] = []
         self._losses = bytearray()
         self._earlier_key: str | None = None
+        self._shown_s = 0.0  # over all looks so far
         self.reopen(key, shown)
 
     def reopen(self, key: str, shown: ShownCase) -> None:
@@ -89,6 +90,9 @@ class OpenCase:
         marks = self._marks + self._marked_slices(own_offs, whole, alone)
         shared = keys | {"condition": shown.first.condition, "practice": bool(shown.first.practice)}
         shared["drift_x_px"], shared["drift_y_px"] = (self.drift.x_px, self.drift.y_px) if self.drift else (None,) * 2
+        self._shown_s += shown.end_s - shown.start_s
+        shared["unplaced_s"] = unplaced_s = shown.off.unplaced_s
+        shared["unplaced_share"] = unplaced_s and unplaced_s / (unplaced_s + self._shown_s)
 
         scanpaths = []
         for reading in self.readings:

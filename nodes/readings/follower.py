@@ -158,8 +158,8 @@ class Follower:
         if pane.case not in self._cases:
             self._cases[pane.case] = self._begin(pane)
         case = self._cases[pane.case]
-        earlier = [r for r in case.readings if r.pane.case is not pane.case and r.pane.shown.image_id == shown.image_id]
-        if earlier and shown.continues and earlier[-1].pane.shown.size_px == shown.size_px:
+        earlier = [r for r in case.readings if _can_go_on(r.pane, pane)]
+        if earlier and shown.continues:
             reading, reading.pane = earlier[-1], pane
         else:
             reading = OpenReading(self._new_id() if case.readings else case.key, pane, self._screen)
@@ -213,3 +213,9 @@ class Follower:
                 self._complain("image_off without image_on")
                 yield from (Remark("answer", keys | answer) for answer in answers_of(event))
                 yield from (Remark("mark", keys | {"slice": number}) for number in event.positive_slices or ())
+
+
+def _can_go_on(old: Pane, new: Pane) -> bool:
+    """Within one look at a case, a pane that was closed with an answer of its own stays as it was."""
+    same = (old.shown.image_id, old.shown.size_px) == (new.shown.image_id, new.shown.size_px)
+    return same and (old.case is not new.case or old.off in (events.ImageOff(), events.ImageOff(pane=old.shown.pane)))

@@ -36,10 +36,12 @@ from nodes.readings.placing import place
 
 HARMLESS_S = 0.02  # an event that takes effect less late than this misplaces a frame's worth of gaze
 SAME_FAULT_S = 0.2
+MAX_WAIT_S = 30.0  # for a viewer that has asked for it, and then says nothing
 _SHARED: Columns = {  # by a case and its readings
     **dict.fromkeys(("session_id", "reader_id", "case_id", "case_key", "condition"), str),
     **{"practice": bool, "start_s": float, "end_s": float, "reader_label": int, "origin": str, "flags": list[str]},
     **{"supersedes": list[str], "drift_x_px": float, "drift_y_px": float, **tally.COLUMNS},
+    **{"unplaced_s": float, "unplaced_share": float},
 }
 _NO_TRAIL, _NO_SACCADES, _NO_BLINKS = (np.empty(0, dtype) for dtype in (TRAIL, SACCADE, BLINK))
 
@@ -67,7 +69,7 @@ class Readings(Node):
         self._events: deque[tuple[float, events.ViewerEvent | None]] = deque()
         self._faults: list[Fault] = []
         self._problems: Counter[str] = Counter()
-        self._n_readings = 0
+        self._n_readings, self._waiting = 0, False
         if not Readings._compiled:  # which would be a fifth of a short `analyze`
             self._compile()
         self._follower = self._new_follower(self._new_id)
@@ -81,7 +83,7 @@ class Readings(Node):
                 self._gaze_until_s = max(self._gaze_until_s, float(message.t_s[-1]))
             case Tick():
                 self._gaze_until_s = max(self._gaze_until_s, message.t_s)
-                self._events_until_s = max(self._events_until_s, message.t_s)
+                self._events_until_s = max(self._events_until_s, message.t_s - MAX_WAIT_S * self._waiting)
             case Event():
                 self._queue(message)
             case Fault():
@@ -106,6 +108,10 @@ class Readings(Node):
             where = str(error).partition(" - at ")[2] or str(error).partition("missing required field")[2]
             self._count("Malformed viewer event ignored", f" (see {where.strip() or 'its JSON'})")
             event = None
+        if isinstance(event, events.Wait):
+            self._waiting = not event.over
+            return
+        self._waiting &= not isinstance(event, events.ViewerOn)
         if isinstance(event, events.ImageOff) and event.malformed:
             self._count(
                 "Malformed image_off",

@@ -30,6 +30,8 @@ class Desk:
         self._paths = station.wait(
             station.pool.submit(worklist.enrol, link.study, self._root, folder, station.say), busy
         )
+        if not self._paths:
+            raise UserError("The image folder holds no DICOM, NIfTI, PNG or JPEG image. Check its path.")
         looking_up = worklist.read_before, link.study, header.session_id, header.origin, settings.repeat_flagged
         read = station.wait(station.pool.submit(*looking_up)) | link.answered
         self._images = ImageFolder(self._root, link.study)

@@ -22,11 +22,9 @@ from engine.messages import Event, Gaze, Input
 from engine.stage import NO_DRIFT, Stage
 from engine.study.paths import journal_path
 from engine.study.private import private_folder
-from nodes.sources.mouse import pointer_id
-from nodes.sources.network import private_outlet
+from nodes.viewer.outlets import events_outlet, send_pointer
 
 RETRY_S = 0.5
-POINTER_HZ, POINTER_LATE_S = 120, 0.2
 KEPT_CHUNKS = 4096  # of gaze; minutes of it
 
 
@@ -65,6 +63,8 @@ class EngineLink:
 
     def __init__(self, study: Path, header: journal.Header, pointer_px: Callable[[], tuple[float, float]]) -> None:
         graph = header.graph
+        if graph.with_role("follow"):
+            raise UserError("The running session follows another viewer. End it first, with Ctrl-C.")
         assert graph.screen  # the source does not start without it
         self.study, self.header, self.screen = study, header, graph.screen
         self.source = graph.nodes[graph.with_role("journal")[0]].inputs[0]
@@ -81,13 +81,11 @@ class EngineLink:
         self.poll()
         self.heard_s = self.sample_s = self.eyes_s = -math.inf  # all that was old
 
-        name = graph.nodes[self.source].settings.get("events") or "ReadingEvents"
-        info = pylsl.StreamInfo(name, "Markers", 1, 0, "string", f"engine-view-{header.session_id}")
-        self._outlet, self._closing = private_outlet(info), threading.Event()
+        self._outlet, self._closing = events_outlet(graph, header.session_id), threading.Event()
         if header.origin == "mouse":
-            info = pylsl.StreamInfo("Mouse", "Pointer", 2, POINTER_HZ, "double64", pointer_id(header.session_id))
-            info.set_channel_labels(["x_px", "y_px"])
-            threading.Thread(target=self._point, args=(private_outlet(info), pointer_px), daemon=True).start()
+            threading.Thread(
+                target=send_pointer, args=(header.session_id, pointer_px, self._closing), daemon=True
+            ).start()
 
     def send(self, t_s: float, *changes: events.ViewerEvent) -> None:
         for change in changes:
@@ -144,13 +142,3 @@ class EngineLink:
             self.answered.discard((opened.shown.reader_id, opened.shown.image_id))
         if isinstance(event, events.ViewerOff):  # the engine has given up on the stream, and on its reading
             self.greeted = False
-
-    def _point(self, outlet: pylsl.StreamOutlet, pointer_px: Callable[[], tuple[float, float]]) -> None:
-        """On an even grid, so that a busy machine does not look like a tracker that loses samples."""
-        due_s = -math.inf
-        while not self._closing.wait(1 / POINTER_HZ):
-            now_s = pylsl.local_clock()
-            due_s = max(due_s, now_s - POINTER_LATE_S)
-            while due_s < now_s:
-                outlet.push_sample(pointer_px(), due_s)
-                due_s += 1 / POINTER_HZ

@@ -20,7 +20,8 @@ from engine.images.opening import format_of, open_stacks
 from engine.study.catalogue import Catalogue, Entry
 
 PROJECTIONS = ("CR", "DX", "MG")  # the files of such a series are separate views, not slices
-_TAGS = ["PatientID", "SeriesInstanceUID", "Modality", "Rows", "Columns", "NumberOfFrames", "ImagePositionPatient"]
+_TAGS = ["PatientID", "StudyInstanceUID", "SeriesInstanceUID", "Modality"]
+_TAGS += ["Rows", "Columns", "NumberOfFrames", "ImagePositionPatient"]
 
 
 def enrol(study: Path, root: Path, folder: Path, say: Callable[[str], None]) -> dict[str, str]:
@@ -53,8 +54,6 @@ def enrol(study: Path, root: Path, folder: Path, say: Callable[[str], None]) -> 
                 listing[image_id] = replace(entry, patient=catalogue.mint("pat", patient) if patient else None)
     for what, number in notes.items():
         say(f"{what}: {number:,}.")
-    if not paths:
-        raise UserError("The image folder holds no DICOM, NIfTI, PNG or JPEG image. Check its path.")
     for listing in new.values():
         catalogue.add(listing)
     return paths
@@ -109,7 +108,7 @@ def _scan(top: Path, is_known: Callable[[Path], bool], notes: Counter[str]) -> I
             yield from ((path, None) for path in files)
             continue
         for path in files:
-            if (header := _header(path)) is None:
+            if (header := header_of(path)) is None:
                 notes["Files left out because they are not DICOM, NIfTI, PNG or JPEG images"] += 1
             elif not header:
                 yield path, None
@@ -123,7 +122,7 @@ def _scan(top: Path, is_known: Callable[[Path], bool], notes: Counter[str]) -> I
         yield from ((path, header["PatientID"]) for path, header in dicoms.items())
 
 
-def _header(path: Path) -> dict[str, str] | None:
+def header_of(path: Path) -> dict[str, str] | None:
     """Empty for another format than DICOM, and None for what is no image."""
     import pydicom
 

@@ -34,6 +34,9 @@ def calibrate(
     settings, file = graph_file.load(graph)
     if not any(issubclass(settings.node_class(name), Lsl) for name in settings.nodes):
         raise UserError(f"{graph} takes gaze from no tracker. Write one that does: engine init DIR --source lsl")
+    for name in settings.with_role("follow"):  # which would send events of its own
+        chosen = settings.nodes.pop(name).settings.get("monitor")
+        monitor = monitor or chosen
     name = next(iter(settings.with_role("viewer")), "(viewer)")
     settings.add(name, viewer := settings.nodes.get(name, Spec("viewer", [], "calibration", {})))
     viewer.settings |= {"calibrate_only": True} | ({"monitor": monitor} if monitor is not None else {})

@@ -16,6 +16,7 @@ def init(
     images: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Images to read: the graph then starts the viewer.")
     ] = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Recognise the images in any viewer instead.")] = False,
     screen_px: options.ScreenPx = None,
     screen_mm: options.ScreenMm = None,
     distance_mm: options.DistanceMm = None,
@@ -29,6 +30,8 @@ def init(
     screen, path = options.screen_from(screen_px, screen_mm, distance_mm), folder / "graph.yaml"
     if path.exists():
         raise UserError(f"{path} exists already. Edit it, or choose another folder.")
+    if follow and not images:
+        raise UserError("--follow needs the images that will be read. Add --images DIR; the folder may fill up later.")
     if source in ("simulated", "mouse"):  # no tracker, whose gaze a made-up screen would put on the wrong pixel
         screen = screen or graph_file.DEFAULT_SCREEN
     text = graph_file.template(source, screen)
@@ -42,7 +45,9 @@ def init(
         images, home = images.resolve(), folder.resolve()
         named = (images.relative_to(home) if images.is_relative_to(home) else images).as_posix()
         text = text.replace("# images: images ", f"images: {json.dumps(named, ensure_ascii=False)} ", 1)
-        text += (resources.files("engine.runtime") / "templates" / "viewer.yaml").read_text("utf-8")
+        text += (
+            resources.files("engine.runtime") / "templates" / f"{'follow' if follow else 'viewer'}.yaml"
+        ).read_text("utf-8")
     folder.mkdir(parents=True, exist_ok=True)
     path.write_text(text, "utf-8")
     print(f"Wrote {path}. Start it with: engine run {path}")

@@ -17,6 +17,7 @@ from engine.study.catalogue import Identities
 REASONS = {
     "low_valid_share": "The tracker often lost the eyes. Check the reader's position.",
     "noisy": "Gaze was noisy. Check the lighting, and calibrate.",
+    "unplaced": "For much of the time, the image was not recognised on the screen.",
     "off_screen": "Much gaze was off the screen. Check the screen's resolution, and calibrate.",
     "low_rate": "Too few samples arrived.",
     "interrupted": "The reader had not finished when the image was taken away.",

@@ -1,6 +1,7 @@
 // Asks for the state over and over, one request at a time, and shows it or a replay.
 
 const PHASES = {
+  unplaced: ["Nothing recognised", "warn"],
   waiting: ["Waiting", "dim"], validation: ["Validation", "accent"], reading: ["Live", "good"],
   tracing: ["Tracing", "good"], paused: ["Paused", "warn"], finished: ["Finished", "dim"],
 };
@@ -29,6 +30,7 @@ function showTitle(phase, shown) {
   pill($("phase"), ...phase);
   fill($("title"), shown.image_id ? imageName(shown) : "The whole screen",
     shown.reader_id && el("span", "dim", `read by ${shown.reader_id}`));
+  fill($("unplaced"), shown.unplaced_s != null && `Not placed: ${fixed(shown.unplaced_s, shown.phase ? 0 : 1, " s")}`);
 }
 
 function live(scene) {

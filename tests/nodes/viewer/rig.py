@@ -50,7 +50,9 @@ class Desktop(contextlib.ExitStack):
         server = self.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL))
         self.callback(server.terminate)
         self.name = f":{int(server.stdout.readline())}"
-        self.frame = np.memmap(f"{folder}/Xvfb_screen0", np.uint8, "r")[-4 * width * height :].reshape(height, width, 4)
+        self.frame = np.memmap(f"{folder}/Xvfb_screen0", np.uint8, "r+")[-4 * width * height :].reshape(
+            height, width, 4
+        )
         self.env = os.environ | {"DISPLAY": self.name, "QT_QPA_PLATFORM": "xcb"}
 
     def call(self, *command):
@@ -75,6 +77,10 @@ class Desktop(contextlib.ExitStack):
     def grab(self):
         """The screen in RGB, from the server's own frame buffer."""
         return self.frame[..., 2::-1].copy()
+
+    def draw(self, grey):
+        """Straight into the server's frame buffer, as if a program had."""
+        self.frame[:] = np.repeat(grey[..., None], 4, 2)
 
     def start(self, *arguments, text="", **environment):
         """A command in the background, which ends with the desktop at the latest."""

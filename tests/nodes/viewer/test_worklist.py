@@ -56,10 +56,9 @@ def test_a_folder_as_hospitals_export_it(tmp_path):
     assert os.name == "nt" or (tmp_path / "study" / "private").stat().st_mode & 0o077 == 0
 
 
-def test_the_folder_itself_may_be_a_series_and_may_not_be_empty(tmp_path):
+def test_the_folder_itself_may_be_a_series_or_empty(tmp_path):
     (tmp_path / "images").mkdir()
-    with pytest.raises(UserError, match="holds no DICOM"):
-        enrol(tmp_path)
+    assert enrol(tmp_path) == {}
     dicoms.series(tmp_path / "images", [PIXELS] * 2, [0, 2])
     assert list(enrol(tmp_path).values()) == ["."]
     dicoms.save(tmp_path / "images" / "scout", dicoms.dicom(PIXELS, SeriesInstanceUID="1.2"))

@@ -1,0 +1,1 @@
+"""Follows any viewer, by recognising the study's images on the screen."""
