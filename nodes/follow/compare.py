@@ -135,7 +135,8 @@ class Comparison:
         grid, (expected, seen) = self.patch.grid, map(_span, (self.grey, self.patch.grey))
         apart = abs(grid.of(self.patch.frame, 2, cv2.INTER_NEAREST_EXACT) - self._samples)
         closest = np.minimum(cv2.erode(apart, np.ones((2, 2)))[1::2, 1::2], abs(self.patch.grey - self.grey))
-        wrong: Bools = (closest > 5 + 0.3 * expected) | ((seen == 0) & (expected >= 4))
+        flat = cv2.dilate(((seen == 0) & (expected >= 2.5)).view(np.uint8), np.ones((3, 3)))
+        wrong: Bools = (closest > 5 + 0.3 * expected) | (flat > 0)
         return wrong
 
     def aligned(self) -> tuple[Array, float]:

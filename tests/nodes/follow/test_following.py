@@ -102,8 +102,8 @@ def test_calibration_needs_no_worklist_and_a_screen_that_cannot_be_watched_is_re
     with Desktop() as desktop, Eye() as eye:
         graph, _ = following(tmp_path, eye.source)
         command = desktop.start("calibrate", graph)
-        desktop.expect("Accuracy", "Calibration", "Validation")
-        desktop.press("q")
+        desktop.expect("Accuracy check")
+        desktop.press("Escape")
         assert command.wait(60) == 0
         desktop.env["XDG_SESSION_TYPE"] = "wayland"
         assert "Log in with an X11" in desktop.fail("run", graph)

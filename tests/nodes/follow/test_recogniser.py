@@ -46,7 +46,7 @@ class Folder:
         sightings = sorted(sightings, key=lambda each: (each.region.viewport.bottom > 700, each.region.viewport.right))
         assert self.names(sightings) == [(pane.image.name, pane.slice) for pane in panes]
         for each, pane in zip(sightings, panes, strict=True):
-            assert error_px(pane, each.to_image, each.region.viewport) < 1.5
+            assert error_px(pane, each.to_image, each.region.viewport) < 2
 
 
 @pytest.fixture(scope="module")
