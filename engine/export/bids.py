@@ -19,12 +19,14 @@ import pyarrow.csv
 from engine.arrays import Floats
 from engine.errors import UserError
 from engine.export.cells import escape
-from engine.export.outline import Outline
+from engine.export.outline import BLOCK_ROWS, Outline
 from engine.messages import Event, Fault, Gaze
 from engine.screen import Screen
 from engine.stage import Pane
 from engine.study.paths import journal_paths
 
+SLOWEST_S = 0.3  # no tracker's samples lie further apart
+LONGEST_HOLE_S = 12 * 3600  # more is a clock that jumped
 EYES = {1: ("cyclopean",), 2: ("left", "right")}
 MEASURED = {
     "pupil_mm": ("pupil_size", {"Description": "Pupil diameter.", "Units": "mm"}),
@@ -57,7 +59,8 @@ README = """Eye tracking of medical image reading, exported by gaze-engine. Orig
 
 Each subject is a reader. Each run is a stretch of one session in which the reader did not change.
 `_events.tsv` says which image was shown when. `_physioevents.tsv.gz` has the viewer's events, with each
-image's place on the screen. Samples are raw: use their timestamps, since there may be gaps.
+image's place on the screen. Samples are raw and keep their own timestamps. Where the tracker sent
+none, there are rows of `n/a` at its usual rate.
 """
 
 
@@ -119,17 +122,36 @@ class _Sitting:
         self.stem, self.shown = stem, shown
         self.notes: list[tuple[float, float, str, str]] = []
         self._span_s: list[float] = []
-        self._rate = (0, 1.0)  # the longest block's length, and its samples per second
+        self._rate = (0, 1.0, np.inf)  # the longest block's length, its usual interval, and the shortest hole
 
     def path(self, ending: str) -> Path:
         return self.stem.with_name(f"{self.stem.name}_{ending}")
 
     def add_gaze(self, gaze: Gaze) -> None:
+        """BIDS has a row for every tick of the tracker, so holes are filled with rows of `n/a`."""
+        reached_s = np.maximum.accumulate(np.append(self._span_s[1:] or gaze.t_s[0], gaze.t_s))
+        steps_s = np.diff(reached_s)
+        short_s = np.sort(steps_s[not self._span_s :])
+        self._span_s = [*(self._span_s[:1] or [gaze.t_s[0]]), reached_s[-1]]
+        if len(short_s := short_s[short_s < SLOWEST_S]) > self._rate[0] and short_s.any():
+            # A quartile by time is true for bursts too, and the mean undoes rounded timestamps.
+            hole_s = 1.75 * short_s[short_s.cumsum().searchsorted(short_s.sum() / 4)]
+            self._rate = len(short_s), short_s[short_s < hole_s].mean(), hole_s
+        _, usual_s, hole_s = self._rate
+        missing = np.where((steps_s > hole_s) & (steps_s < LONGEST_HOLE_S), np.round(steps_s / usual_s) - 1, 0)
+        rows = np.cumsum(missing.astype(np.int64) + 1) - 1  # where each sample goes
+        for start in range(0, rows[-1] + 1, BLOCK_ROWS):
+            wanted = np.arange(start, min(start + BLOCK_ROWS, rows[-1] + 1))
+            after = rows.searchsorted(wanted)  # the next sample
+            ahead = rows[after] - wanted
+            t_s = gaze.t_s[after] - ahead * steps_s[after] / (missing[after] + 1)
+            eyes, channels = gaze.eyes[after], {name: values[after] for name, values in gaze.channels.items()}
+            for values in eyes, *channels.values():
+                values[ahead > 0] = np.nan
+            self._write(Gaze(t_s, eyes, channels, gaze.units))
+
+    def _write(self, gaze: Gaze) -> None:
         t_s, eyes_px = gaze.t_s, gaze.eyes_px
-        self._span_s = [*(self._span_s[:1] or [t_s[0]]), t_s[-1]]
-        steps_s = np.diff(np.unique(t_s))
-        if len(steps_s) > self._rate[0]:  # the mean undoes rounded timestamps; holes do not count
-            self._rate = len(steps_s), 1 / steps_s[steps_s < 2.5 * np.median(steps_s)].mean()
         options = pa.csv.WriteOptions(include_header=False, delimiter="\t", null_string="n/a")
         for eye in range(eyes_px.shape[1]):
             measured = [values[:, eye % values.shape[1]] for values in gaze.channels.values()]
@@ -147,7 +169,7 @@ class _Sitting:
         if not self._span_s:  # the tracker was silent throughout, but BIDS has no empty recordings
             channels = dict.fromkeys(session.channels, np.full((1, 1), np.nan))
             self.add_gaze(Gaze(np.array([self.shown[0].start_s]), np.full((1, session.eyes, 2), np.nan), channels))
-        own = {"SamplingFrequency": round(self._rate[1], 3), "GazeOrigin": session.origin}
+        own = {"SamplingFrequency": round(1 / self._rate[1], 3), "GazeOrigin": session.origin}
         own |= {"SessionID": session.id, "TaskName": "reading"}
         measured = dict(MEASURED[name] for name in session.channels)
         own |= measured | {"Columns": [*PHYSIO["Columns"], *measured]}

@@ -1,12 +1,12 @@
 """EyeLink ASC, the text that edf2asc makes of a recording.
 
-A first pass reads the tracker's settings and the Data Viewer messages, because a trial may name its image
+A first pass reads the tracker's settings and the experiment's messages, because a trial may name its image
 only after its samples. The second pass reads the samples.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
-from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 import numpy as np
@@ -14,22 +14,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from engine.arrays import Floats, Ints
+from engine.files.asc_images import NUMBER, Timeline, numbers_in
+from engine.files.asc_trials import Sent, matters, timelines
+from engine.files.fixations import Rows, fixation_recording, on_image
 from engine.files.recording import Recording, Request
-from engine.files.samples import FILLS_SCREEN, Piece, Shown, sample_recording
+from engine.files.samples import Piece, sample_recording
+from engine.files.shown import Shown, placed
 from engine.files.table import Chunk, Table, runs
 from engine.files.text import Text
 from engine.messages import Gaze
 
 MAX_MESSAGES = 1_000_000  # of those that are used; a trial has about ten
 
-_NUMBER = r"-?\d{1,15}(?:[.,]\d+)?"
-_USED = re.compile(
-    rf"\n(?:(START|END|SAMPLES)\b|MSG[ \t]+({_NUMBER})[ \t]+(?:(-?\d{{1,9}})[ \t]+)?"
-    r"(GAZE_COORDS|DISPLAY_COORDS|RECCFG|TRIALID|TRIAL_RESULT"
-    r"|!V IMGLOAD|!V CLEAR|!V TRIAL_VAR image(?:_id)?)\b)(.*)",
-    re.IGNORECASE,
-)
-_IMAGE = re.compile(rf"(FILL|CENTER|TOP_LEFT)\s+(\S.{{0,999}}?)((?: +{_NUMBER}){{0,4}})", re.IGNORECASE)
+_USED = re.compile(rf"\n(?:(START|END|SAMPLES)\b|MSG[ \t]+({NUMBER})[ \t]+(?:(-?\d{{1,9}})[ \t]+)?)(.*)", re.IGNORECASE)
+_FIXATION = re.compile(rf"\n(EFIX)[ \t]+([LR])((?:[ \t]+{NUMBER}){{5}})")
 
 
 class _Setup(NamedTuple):
@@ -39,6 +37,14 @@ class _Setup(NamedTuple):
     eyes: str = ""  # L, R or LR
     box: tuple[float, ...] = ()  # left, top, right and bottom of the screen, in the units of gaze
     rate_hz: float = 0
+    block: int = -1  # counts START lines
+
+    def to_px(self, xy: Floats, screen_px: tuple[int, int]) -> Floats:
+        if not self.box:
+            return xy
+        signs = np.sign(np.subtract(self.box[2:], self.box[:2]))
+        xy_px: Floats = (xy - self.box[:2]) * signs * np.divide(screen_px, _size_px(self.box))
+        return xy_px
 
 
 def is_asc(lines: list[str]) -> bool:
@@ -47,11 +53,15 @@ def is_asc(lines: list[str]) -> bool:
 
 
 def read_asc(request: Request, text: Text) -> Recording:
-    setups, marks = _survey(request, text)
+    if request.columns.keys() - {"image_id"}:
+        raise request.error("in an ASC file, --column can only choose the variable for image_id.")
+    setups, sent = _survey(request, text)
     box = next((setup.box for setup in setups if setup.box and setup.eyes), ())
+    if not any(re.search(r"\n\d+[ \t]", block) for _, block in text.blocks()) and any(_found(text, _FIXATION)):
+        return _read_events(request, text, setups, sent, request.screen_px(_size_px(box) if box else None))
     screen = request.geometry(size_px=_size_px(box) if box else None)
     both_eyes = any(setup.eyes == "LR" for setup in setups)
-    setup_lines, mark_ms = np.array([s.line for s in setups]), np.array([t_ms for t_ms, _ in marks])
+    setup_lines, shows = np.array([s.line for s in setups]), _shows(request, screen.size_px, sent)
 
     def pieces() -> Iterator[Piece]:
         last_ms = np.nan
@@ -64,18 +74,48 @@ def read_asc(request: Request, text: Text) -> Recording:
                 t_ms, eyes_px, pupils = _samples(text, setup, lines.take(rows[stretch]), line + rows[stretch], block)
                 if setup.rate_hz == 2000:  # unless edf2asc is given -ftime, it stamps two samples alike
                     t_ms, last_ms = t_ms + 0.5 * (np.diff(t_ms, prepend=last_ms) == 0), t_ms[-1]
-                if setup.box:
-                    signs = np.sign(np.subtract(setup.box[2:], setup.box[:2]))
-                    eyes_px = (eyes_px - setup.box[:2]) * signs * np.divide(screen.size_px, _size_px(setup.box))
+                eyes_px = setup.to_px(eyes_px, screen.size_px)
                 if both_eyes and setup.eyes != "LR":
                     eyes_px = np.insert(eyes_px, int(setup.eyes == "L"), np.nan, axis=1)
                     pupils = np.insert(pupils, int(setup.eyes == "L"), np.nan, axis=1)
                 gaze = Gaze(t_ms / 1e3, eyes_px, {"pupil_au": pupils})
-                showing = mark_ms.searchsorted(t_ms, side="right") - 1
+                marks = shows[setup.block]
+                showing = np.searchsorted([start_ms for start_ms, _ in marks], t_ms, side="right") - 1
                 for run in runs(len(t_ms), showing):
-                    yield Piece(gaze.part(run), marks[showing[run.start]][1])
+                    yield Piece(gaze.part(run), marks[showing[run.start]][1], block=setup.block)
 
     return sample_recording("EyeLink ASC", request, screen, pieces, text.progress)
+
+
+def _shows(request: Request, screen_px: tuple[int, int], sent: list[Sent]) -> list[Timeline]:
+    """By block. The last stands for samples ahead of any START."""
+    return [*timelines(request, screen_px, sent), [(-np.inf, Shown())]]
+
+
+def _read_events(
+    request: Request, text: Text, setups: list[_Setup], sent: list[Sent], screen_px: tuple[int, int]
+) -> Recording:
+    """A file without samples still has EyeLink's own fixations. One eye's are read, or dwell would count twice."""
+    request.note("It has no samples, so EyeLink's own fixations are read.")
+    shows, setup_lines = _shows(request, screen_px, sent), np.array([setup.line for setup in setups])
+    named = any(shown.image_id for marks in shows for _, shown in marks)
+    found = [(line, each[2], numbers_in(each[3])) for line, each in _found(text, _FIXATION)]
+    eyes = Counter((setups[setup_lines.searchsorted(line) - 1].block, eye) for line, eye, _ in found)
+    ids, values = [], []
+    for line, eye, (start_ms, end_ms, duration_ms, *xy) in found:
+        setup = setups[setup_lines.searchsorted(line) - 1]
+        shown = [shown for t_ms, shown in shows[setup.block] if t_ms <= (start_ms + end_ms) / 2][-1]
+        if eye != max("RL", key=lambda side: eyes[setup.block, side]) or (not shown.image_id and named) or shown.idle:
+            continue
+        xy_px, panes = setup.to_px(np.array([xy]), screen_px), (shown, *shown.beside)
+        shares = [on_image(xy_px, placed(request, screen_px, pane).rect_px or ())[0] for pane in panes]
+        nearest = int(np.abs(np.subtract(shares, 0.5)).max(axis=1).argmin())
+        ids.append((panes[nearest].image_id, "", str(shown.trial or "")))
+        values.append((*shares[nearest], abs(duration_ms) / 1e3, start_ms / 1e3))
+    table = np.reshape(values, (-1, 4))
+    columns = (pa.array([row[i] for row in ids], pa.string()) for i in range(3))
+    rows = Rows.of(*columns, xy=table[:, :2], duration_s=table[:, 2], start_s=table[:, 3])
+    return fixation_recording("EyeLink ASC events", request, [rows])
 
 
 def _samples(text: Text, setup: _Setup, rows: pa.Array, lines: Ints, block: str) -> tuple[Floats, Floats, Floats]:
@@ -99,78 +139,47 @@ def _size_px(box: tuple[float, ...]) -> tuple[int, int]:
     return width + width % 2, height + height % 2
 
 
-def _numbers(words: str) -> list[float]:
-    return [float(number.replace(",", ".")) for number in re.findall(_NUMBER, words)]
-
-
-def _lines(text: Text) -> Iterator[tuple[int, str, float, str]]:
-    """(line, keyword, ms, the rest) of each line that `_survey` uses."""
+def _found(text: Text, pattern: re.Pattern[str]) -> Iterator[tuple[int, re.Match[str]]]:
+    """With its line, each match of a pattern that starts with a line break."""
     for line, block in text.blocks():
         counted = 0
-        for found in _USED.finditer("\n" + block):
+        for found in pattern.finditer("\n" + block):
             line, counted = line + block.count("\n", counted, found.start()), found.start()
-            # A number before a message says how many ms earlier it applies.
-            t_ms = _numbers(found[2] or "0")[0] - int(found[3] or 0)
-            yield line, (found[1] or found[4]).upper(), t_ms, found[5].strip()
+            yield line, found
 
 
-def _survey(request: Request, text: Text) -> tuple[list[_Setup], list[tuple[float, Shown]]]:
-    """The settings by line, and what was shown from each time (ms) on."""
-    setups, marks = [_Setup()], [(-np.inf, Shown())]
-    trial_mark, recorded, gaze_coords = 0, False, False
-    for line, word, t_ms, rest in _lines(text):
-        setup, words = setups[-1]._replace(line=line), rest.upper().split()
-        if len(setups) + len(marks) > MAX_MESSAGES:
+def _survey(request: Request, text: Text) -> tuple[list[_Setup], list[Sent]]:
+    """The settings by line, and the lines that bear on trials and images."""
+    setups, sent, gaze_coords = [_Setup()], list[Sent](), False
+    for line, found in _found(text, _USED):
+        setup, rest = setups[-1]._replace(line=line), found[4].strip()
+        words = rest.upper().split() or [""]
+        kind = (found[1] or "").upper()
+        if len(setups) + len(sent) > MAX_MESSAGES:
             raise text.error(f"it has over {MAX_MESSAGES:,} trial messages. Split it.", line)
-        if word == "SAMPLES" and words[:1] != ["GAZE"]:
+        if kind in ("START", "END"):
+            sent.append(Sent((numbers_in(rest) or [0])[0], kind, is_message=False))
+        if kind == "SAMPLES" and words[0] != "GAZE":
             raise text.error("samples are not positions on the screen. Run edf2asc with -sg.", line)
-        if word in ("START", "SAMPLES"):
+        if kind in ("START", "SAMPLES"):
             eyes = "L" * ("LEFT" in words) + "R" * ("RIGHT" in words)
-            rate_hz = (_numbers(rest) or [0])[0] if word == "SAMPLES" else setup.rate_hz
-            setups.append(setup._replace(eyes=eyes or setup.eyes, rate_hz=rate_hz))
-            recorded = False
-        elif word == "END":
-            recorded = True
-        elif word == "RECCFG":
-            if words[-1:] in (["L"], ["R"], ["LR"]):
+            rate_hz = (numbers_in(rest) or [0])[0] if kind == "SAMPLES" else setup.rate_hz
+            setups.append(
+                setup._replace(eyes=eyes or setup.eyes, rate_hz=rate_hz, block=setup.block + (kind == "START"))
+            )
+        elif kind:
+            continue
+        elif words[0] == "RECCFG":
+            if words[-1] in ("L", "R", "LR"):
                 setups.append(setup._replace(eyes=words[-1]))
-        elif word.endswith("_COORDS"):
-            box = tuple(_numbers(rest))
+        elif words[0] in ("GAZE_COORDS", "DISPLAY_COORDS"):
+            box = tuple(numbers_in(rest))
             if len(box) != 4 or 0 in _size_px(box):
-                raise text.error(f"{word} needs the screen's left, top, right and bottom.", line)
+                raise text.error(f"{words[0]} needs the screen's left, top, right and bottom.", line)
             if setup.box and _size_px(box) != _size_px(setup.box):
                 request.note("GAZE_COORDS and DISPLAY_COORDS vary. Gaze is taken to span the whole screen.")
-            if (gaze_coords := gaze_coords or word == "GAZE_COORDS") == (word == "GAZE_COORDS"):
+            if (gaze_coords := gaze_coords or words[0] == "GAZE_COORDS") == (words[0] == "GAZE_COORDS"):
                 setups.append(setup._replace(box=box))
-        elif word == "TRIALID":
-            trial_mark, recorded = len(marks), False
-            marks.append((t_ms, Shown()))
-        elif word in ("TRIAL_RESULT", "!V CLEAR"):
-            marks.append((t_ms, Shown()))
-        else:
-            shown = _image(request, text, line, rest if word == "!V IMGLOAD" else f"FILL {rest}", trial_mark)
-            if word == "!V IMGLOAD" and not recorded:
-                marks.append((t_ms, shown))
-            elif trial_mark and not any(earlier.image_id for _, earlier in marks[trial_mark:]):
-                if word != "!V IMGLOAD":
-                    request.note(FILLS_SCREEN)
-                marks[trial_mark:] = [(marks[trial_mark][0], shown), *marks[trial_mark + 1 :][-1:]]
-            else:
-                marks.append((t_ms, shown if word == "!V IMGLOAD" else marks[-1][1]))
-    return setups, sorted(marks, key=lambda mark: mark[0])
-
-
-def _image(request: Request, text: Text, line: int, words: str, trial: int) -> Shown:
-    """`FILL path`, or `CENTER` or `TOP_LEFT` and `path x y [width height]`. The id leaves out the folders."""
-    if not (found := _IMAGE.fullmatch(words.replace("\t", " "))):
-        return Shown()
-    anchor, name, numbers = found[1].upper(), PureWindowsPath(found[2].strip('"')).name, _numbers(found[3])
-    if "\ufffd" in name:
-        raise text.error("the image's name is not UTF-8 text. Save the file as UTF-8.", line)
-    if anchor == "FILL" or len(numbers) < 4:
-        if anchor != "FILL":
-            request.note(FILLS_SCREEN)
-        return Shown(name, trial=trial)
-    x, y, width, height = numbers
-    back = 0.5 if anchor == "CENTER" else 0
-    return Shown(name, rect_px=(x - back * width, y - back * height, width, height), trial=trial)
+        elif matters(request, rest):  # a number before a message says how many ms earlier it applies
+            sent.append(Sent(numbers_in(found[2])[0] - int(found[3] or 0), rest))
+    return setups, sent

@@ -12,8 +12,10 @@ import msgspec
 import numpy as np
 
 from engine.arrays import Floats
+from engine.files.mapping import with_roles
 from engine.files.recording import PER_SECOND, Recording, Request, origin_of
-from engine.files.samples import FILLS_SCREEN, Piece, Shown, faults_of, image_on, sample_recording, viewer_events
+from engine.files.samples import Piece, faults_of, image_off, images_on, sample_recording, viewer_events
+from engine.files.shown import Shown
 from engine.files.table import Table, key, table_with
 from engine.files.text import Text
 from engine.messages import Event, Fault, Gaze
@@ -98,7 +100,9 @@ def read_physio(request: Request) -> Recording:
     reader_id = subject[1] if subject and not sidecar.GazeOrigin else ""
     sent, faults = _physio_events(paths[0], eyes[0].per_second)
     if not sent and (first := next(eyes[0].rows(), None)) is not None:
-        sent = _stimuli(request, screen, float(first[0, 0]) - sidecar.StartTime, reader_id)
+        shown = list(_stimuli(request, screen, float(first[0, 0]) - sidecar.StartTime, reader_id))
+        sent = sorted((each for each in shown if isinstance(each, Event)), key=lambda event: event.t_s)
+        faults += [each for each in shown if isinstance(each, Fault)]
     recording = sample_recording("BIDS eye tracking", request, screen, pieces, eyes[0].text.progress, sent)
     return replace(recording, messages=chain(faults, recording.messages), origin=origin_of(sidecar.GazeOrigin))
 
@@ -190,20 +194,20 @@ def _physio_events(path: Path, per_second: float) -> tuple[list[Event], list[Fau
     return viewer_events(table, "onset", "message", per_second), faults
 
 
-def _stimuli(request: Request, screen: Screen, zero_s: float, reader_id: str) -> list[Event]:
+def _stimuli(request: Request, screen: Screen, zero_s: float, reader_id: str) -> Iterator[Event | Fault]:
     """A reading for each row of `_events.tsv` that names an image."""
-    sent: list[Event] = []
     for file in _inherited(request.path, "events.tsv")[-1:]:
-        table = table_with(file, "onset", "duration")
+        table = with_roles(request, table_with(file, "onset", "duration"))
         if not (image := table.find("image_id", "stim_file")):
             break
-        for chunk in table.chunks(["onset", "duration", image]):
+        label, table.file_names = table.find("reader_label"), {"stim_file"}
+        for chunk in table.chunks(["onset", "duration", image, label]):
             chunk = chunk.where(~chunk.matches(image, "n/a|"))
             starts_s, lengths_s = chunk.numbers("onset", required=True) + zero_s, chunk.numbers("duration")
-            for name, start_s, length_s in zip(chunk.ids(image).to_pylist(), starts_s, lengths_s, strict=True):
-                request.note(FILLS_SCREEN)
-                shown = Shown(name.rpartition("/")[2] if image == "stim_file" else name, reader_id)
-                sent.append(image_on(request, screen, start_s, shown))
+            answers = chunk.answers(label)
+            chunk.check("duration", (lengths_s > 0) | np.isnan(answers), "but a reading with an answer needs an end.")
+            rows = zip(chunk.ids(image).to_pylist(), starts_s, lengths_s, answers, strict=True)
+            for name, start_s, length_s, answer in rows:
+                yield from images_on(request, screen, start_s, Shown(name, reader_id))
                 if length_s > 0:  # a hair early, so that rounding cannot put it after the next image_on
-                    sent.append(Event.of(start_s + length_s - 1e-6, "image_off"))
-    return sorted(sent, key=lambda event: event.t_s)
+                    yield image_off(start_s + length_s - 1e-6, [int(answer)] if answer >= 0 else [])

@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 
 from engine.arrays import Bools, Floats
 from engine.files.recording import Recording, Request
-from engine.files.samples import Piece, Shown, find_measured, measured_in, sample_recording
+from engine.files.samples import Piece, checked_shares, find_measured, measured_in, sample_recording
+from engine.files.shown import Shown
 from engine.files.table import Chunk, Table, runs
 from engine.messages import Gaze
 from engine.screen import Units
@@ -50,7 +51,8 @@ def read_new_tobii(request: Request, table: Table) -> Recording:
             points += [point] if table.has(point) else [f"{point}_x", table.need(f"{point}_y")]
             validities.append(table.find(f"{eye}_gaze_point_valid(ity)?"))
             for end in (f"{eye}_gaze_{end}_in_user_coordinate" for end in ("origin", "point")):
-                sight += [f"{end}_system"] if table.has(f"{end}_system") else [f"{end}s_{axis}" for axis in "xyz"]
+                axes = [table.find(f"{end}(s|_system)_{axis}") or "" for axis in "xyz"]
+                sight += [f"{end}_system"] if table.has(f"{end}_system") else axes
     time = table.need("system_time_stamp", "device_time_stamp")
 
     def lost(chunk: Chunk, validity: str) -> Bools:
@@ -73,7 +75,7 @@ def _tobii(
     sight: list[str],
 ) -> Recording:
     """`sight` has the columns of each eye's position and of the point that it looks at, in mm."""
-    screen, sight = request.geometry(), sight if table.has(*sight) else []
+    screen, sight = request.geometry(), sight if all(sight) and table.has(*sight) else []
 
     def pieces() -> Iterator[Piece]:
         for chunk in table.chunks([time, *points, *validities, *sight, *chain(*pupils.values())]):
@@ -107,12 +109,6 @@ def _axes(chunk: Chunk, column: str) -> list[Floats]:
     return [chunk.holding({column: pc.struct_field(numbers, axis)}).numbers(column) for axis in axes]
 
 
-def checked_shares(request: Request, shares: Floats) -> Floats:
-    if (np.abs(shares) > 20).sum() > max(np.isfinite(shares).sum() / 2, 10):
-        raise request.error("its positions look like pixels, but this format has 0-1 of the screen. Divide them.")
-    return shares
-
-
 def is_validation(table: Table) -> bool:
     return table.has("target_id", "tar_x", "tar_y")
 
@@ -132,6 +128,6 @@ def read_validation(request: Request, table: Table) -> Recording:
             for run in runs(len(chunk), *targets_px.T):
                 x_px, y_px = targets_px[run.start].tolist()
                 target_px = None if np.isnan(x_px + y_px) else (x_px, y_px)
-                yield Piece(gaze.part(run), Shown(request.stem), target_px)
+                yield Piece(gaze.part(run), Shown(request.stem, rect_px=(0, 0, *screen.size_px)), target_px)
 
     return sample_recording("ETDQualitizer validation", request, screen, pieces, table.text.progress)

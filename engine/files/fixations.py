@@ -1,27 +1,27 @@
-"""Tables with one row per fixation: the project's own, and EyeLink Data Viewer's fixation report."""
+"""What all tables of fixations share: grouping their rows into readings."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from engine.arrays import Floats, Ints
-from engine.files.recording import UNIT_SUFFIX, Recording, Request, origin_of
-from engine.files.samples import FILLS_SCREEN
-from engine.files.table import Chunk, Table
+from engine.arrays import Bools, Floats, Ints
+from engine.files.recording import Recording, Request, origin_of
+from engine.files.shown import FILLS_SCREEN, Shown, placed, unnamed
+from engine.files.table import Chunk
 from engine.messages import Look
 
 MAX_FIXATIONS = 20_000_000  # rows of one reading may lie anywhere, so the table is held in memory
 MAX_IMAGE_PX = 32_768
+ORIGINS = "file", "mouse", "simulated"
 
 
 class Rows(NamedTuple):
     """Fixations. Those that agree in the three ids are one reading."""
 
-    image_id: pa.Array
+    image_id: pa.Array  # empty where the file names none
     reader_id: pa.Array
     trial: pa.Array
     xy: Floats  # (n, 2)
@@ -30,9 +30,14 @@ class Rows(NamedTuple):
     size_px: Floats  # (n, 2); NaN where unknown
     label: Floats | None = None  # the reader's answer; NaN where unknown
     fixation_id: Floats | None = None  # shared by the pieces of one that a view change cut
+    origin: Floats | None = None  # its place in ORIGINS
+
+    @classmethod
+    def of(cls, *ids: pa.Array, xy: Floats, duration_s: Floats, start_s: Floats) -> "Rows":
+        return cls(ids[0], ids[1], ids[2], xy, duration_s, start_s, np.full(xy.shape, np.nan))
 
 
-_NUMBERS = dict(zip(Rows._fields[3:], ("2f8", "f8", "f8", "2f4", "f4", "f8"), strict=True))
+_NUMBERS = dict(zip(Rows._fields[3:], ("2f8", "f8", "f8", "2f4", "f4", "f8", "f4"), strict=True))
 
 
 def image_ids(chunk: Chunk, column: str) -> pa.Array:
@@ -41,8 +46,9 @@ def image_ids(chunk: Chunk, column: str) -> pa.Array:
     return ids
 
 
-def durations(chunk: Chunk, column: str) -> Floats:
-    values = chunk.numbers(column, required=True)
+def durations(chunk: Chunk, column: str, start: str | None = None) -> Floats:
+    """With a `start`, the column holds ends."""
+    values = chunk.numbers(column, required=True) - (chunk.numbers(start, required=True) if start else 0)
     chunk.check(column, values >= 0, "but a duration cannot be negative.")
     return values
 
@@ -60,39 +66,124 @@ def mostly_shares(xy: Floats) -> bool:
     return bool((np.abs(xy) > 2).sum() <= np.isfinite(xy).sum() / 2)
 
 
+def on_image(xy_px: Floats, rect_px: tuple[float, ...]) -> Floats:
+    shares: Floats = (without_corner(xy_px) - rect_px[:2]) / rect_px[2:]
+    return shares
+
+
+def without_corner(xy: Floats) -> Floats:
+    """Many trackers write 0, 0 for lost gaze."""
+    return np.where((xy == 0).all(axis=1, keepdims=True), np.nan, xy)
+
+
+def from_screen(request: Request, rows: Rows, in_shares: bool = False) -> Rows:
+    """Positions in pixels or shares of the screen, in a file that does not say where its images lay."""
+    if in_shares and not request.placement:
+        request.note(FILLS_SCREEN)
+        return rows
+    screen_px, ids = request.screen_px(), rows.image_id.indices.to_numpy()
+    sizes = np.full((len(rows.image_id.dictionary), 2), np.nan)
+    sizes[ids] = rows.size_px
+    rects = []
+    for image_id, size in zip(rows.image_id.dictionary.to_pylist(), sizes, strict=True):
+        shown = Shown(image_id, size_px=tuple(size) if size.min() > 0 else None)
+        rects.append(placed(request, screen_px, shown).rect_px)
+    rect_px = np.array(rects)[ids]
+    xy_px = rows.xy * (screen_px if in_shares else 1)
+    return rows._replace(xy=(xy_px - rect_px[:, :2]) / rect_px[:, 2:])
+
+
 def fixation_recording(
-    name: str, request: Request, parts: Iterable[Rows], to_shares: Callable[[Floats], Floats] = lambda xy: xy
+    name: str, request: Request, parts: Iterable[Rows], to_shares: Callable[[Rows], Rows] = lambda rows: rows
 ) -> Recording:
     """One `Look` per reading, in the order in which they first appear."""
     codes, rows = _gather(name, request, parts)
-    xy = to_shares(rows.xy)
-    if lost := int(np.isnan(xy).any(axis=1).sum()):
+    rows = to_shares(rows._replace(xy=without_corner(rows.xy)))
+    if lost := int(np.isnan(rows.xy).any(axis=1).sum()):
         request.note(f"Fixations that have no position in view earn no dwell: {lost}.")
-    # Time orders a reading's rows if all of them have one; if not, the file does.
-    timed = np.bincount(codes, np.isnan(rows.start_s)) == 0
-    order = np.lexsort((np.where(timed[codes], rows.start_s, 0), codes))
+    order, timed = _in_time(codes, rows)
+    if (apart := _split_repeats(codes, rows, order)) is not None:
+        request.note("Time starts again within some readings, and each start begins a new one. Is `reader_id` missing?")
+        codes, (order, timed) = apart, _in_time(apart, rows)
     edges = np.append(0, np.bincount(codes).cumsum())
     first = order[edges[:-1]]
     if timed.any() and ((np.diff(rows.start_s[order]) == 0) & (np.diff(codes[order]) == 0)).any():
         request.note("Some fixations of one reading start together. Are rows doubled, or is `reader_id` missing?")
     if (median_s := np.median(rows.duration_s)) > 20:
         request.note(f"The median fixation lasts {median_s:g} s. Is the time unit right?")
-    done = 0
+
+    def agreed(column: str, values: Floats | None) -> Floats:
+        """For each reading, the value that any of its rows gives."""
+        if values is None:
+            return np.full(len(first), np.nan)
+        low, high = (extreme.reduceat(values[order], edges[:-1]) for extreme in (np.fmin, np.fmax))
+        if (low < high).any():
+            reading = int((low < high).argmax())
+            raise request.error(
+                f"`{column}` is both {low[reading]:g} and {high[reading]:g} in the reading that starts with fixation "
+                f"{first[reading] + 1} of the file. Keep one value, or tell readings apart with `reading_id`."
+            )
+        return np.asarray(low, np.float64)
+
+    sides = map(agreed, ("width_px", "height_px"), rows.size_px.T)
+    sizes = np.nan_to_num(np.column_stack(list(sides))).round().astype(int)
+    labels = agreed("reader_label", rows.label).tolist()
+    origins = [ORIGINS[int(code)] for code in np.nan_to_num(agreed("origin", rows.origin)).tolist()]
+    ids, done = _ids(request, rows, first), 0
 
     def looks() -> Iterator[Look]:
         nonlocal done
-        ids = zip(rows.image_id.take(first).to_pylist(), rows.reader_id.take(first).to_pylist(), strict=True)
-        sizes = np.nan_to_num(rows.size_px[first]).round().astype(int)
-        labels = [np.nan] * len(first) if rows.label is None else rows.label[first].tolist()
         for i, (image_id, reader_id) in enumerate(ids):
             own, (width, height), done = order[edges[i] : edges[i + 1]], sizes[i].tolist(), i + 1
             starts, size = rows.start_s[own] if timed[i] else None, (width, height) if width and height else None
             label = int(labels[i]) if labels[i] >= 0 else None
             pieces = None if rows.fixation_id is None else rows.fixation_id[own]
-            (x, y), duration_s = xy.take(own, axis=0).T.copy(), rows.duration_s[own]
+            (x, y), duration_s = rows.xy.take(own, axis=0).T.copy(), rows.duration_s[own]
             yield Look(image_id, x, y, duration_s, starts, reader_id or None, size, label, pieces)
 
-    return Recording(name, None, request.notes, looks(), lambda: done / len(first))
+    mixed = origins if len(set(origins)) > 1 else ()
+    return Recording(name, None, request.notes, looks(), lambda: done / len(first), origin_of(*set(origins)), mixed)
+
+
+def _in_time(codes: Ints, rows: Rows) -> tuple[Ints, Bools]:
+    """Time orders a reading's rows if all of them have one; if not, the file does. Also says for each which it is."""
+    timed = np.bincount(codes, np.isnan(rows.start_s)) == 0
+    return np.lexsort((np.where(timed[codes], rows.start_s, 0), codes)), timed
+
+
+def _split_repeats(codes: Ints, rows: Rows, order: Ints) -> Ints | None:
+    """Fixations that overlap belong to two looks. Such a reading is cut wherever the file's time runs back."""
+    duration_s, same = rows.duration_s[order], np.diff(codes[order]) == 0
+    overlap_s = duration_s[:-1] - np.diff(rows.start_s[order])
+    overlapping = codes[order[1:][same & (overlap_s > np.minimum(duration_s[:-1], duration_s[1:]) / 2)]]
+    if not len(overlapping):
+        return None
+    order = np.argsort(codes, kind="stable")
+    same = np.diff(codes[order]) == 0
+    back = same & (np.diff(rows.start_s[order]) < 0) & np.isin(codes[order[1:]], overlapping)
+    if not 0 < back.sum() < 0.4 * np.isin(codes, overlapping).sum():  # in shuffled rows, every other step is back
+        return None
+    apart = np.empty_like(codes)
+    apart[order] = np.append(0, (back | ~same).cumsum())
+    return _numbered(apart)
+
+
+def _ids(request: Request, rows: Rows, first: Ints) -> list[tuple[str, str]]:
+    """Each reading's image and reader."""
+    images, readers = rows.image_id.take(first).to_pylist(), rows.reader_id.take(first).to_pylist()
+    if not all(images):
+        request.note("Readings that name no image are named after file and trial. --column image_id=NAME names them.")
+        several, trials = len(rows.reader_id.dictionary) > 1, rows.trial.take(first).to_pylist()
+        for i, image_id in enumerate(images):
+            trial = trials[i].partition("\n")[0] * (len(first) > 1)
+            images[i] = image_id or unnamed(request, readers[i] * several, trial)
+    return list(zip(images, readers, strict=True))
+
+
+def _numbered(values: Ints) -> Ints:
+    """From 0, in the order in which they first appear."""
+    numbers: Ints = pa.array(values).dictionary_encode().indices.to_numpy().astype(np.int64)
+    return numbers
 
 
 def _gather(name: str, request: Request, parts: Iterable[Rows]) -> tuple[Ints, Rows]:
@@ -113,107 +204,5 @@ def _gather(name: str, request: Request, parts: Iterable[Rows]) -> tuple[Ints, R
         request.compare_ids(column.dictionary.to_pylist())
     codes = np.zeros(count, np.int64)
     for column in ids:
-        pairs = codes * len(column.dictionary) + column.indices.to_numpy()
-        codes = pa.array(pairs).dictionary_encode().indices.to_numpy().astype(np.int64)
+        codes = _numbered(codes * len(column.dictionary) + column.indices.to_numpy())
     return codes, Rows._make([*ids, *(np.frombuffer(data, _NUMBERS[f]) if data else None for f, data in held.items())])
-
-
-def is_plain(table: Table) -> bool:
-    return not table.has("t_s", "x_px") and bool(
-        table.find(f"duration{UNIT_SUFFIX}") and table.find("image_id", "x", "y")
-    )
-
-
-def read_plain(request: Request, table: Table) -> Recording:
-    if table.has("x_px") and not table.has("x"):
-        raise request.error("fixations need `x` and `y` in 0-1 of the image, not pixels.")
-    image, x, y = table.need("image_id"), table.need("x"), table.need("y")
-    duration, start = table.need("duration_s", f"duration{UNIT_SUFFIX}"), table.find(f"start{UNIT_SUFFIX}")
-    reader, trial = table.find("reader_id"), table.find("reading_id")
-    width, height = table.find("width_px"), table.find("height_px")
-    duration_unit, start_unit = request.per_second(duration), request.per_second(start) if start else 1
-
-    def to_shares(xy: Floats) -> Floats:
-        if not mostly_shares(xy):
-            raise request.error(
-                f"`x` and `y` reach {np.nanmax(np.abs(xy)):g}, like pixels or percent, but must be 0-1 of the "
-                "image. Divide them by its width and height."
-            )
-        return xy
-
-    on_image, label, origin, slice_ = map(table.find, ("on_image", "reader_label", "origin", "slice"))
-    number = table.find("fixation_id") if trial else None  # as in a study's own table
-    origins: set[str] = set()
-
-    def parts() -> Iterator[Rows]:
-        for chunk in table.chunks(
-            [image, reader, trial, x, y, duration, start, width, height, on_image, label, origin, slice_, number]
-        ):
-            xy = chunk.points(x, y)[:, 0]
-            if on_image:  # gaze outside the viewport has a position on the image, but saw none of it
-                xy[chunk.matches(on_image, "false|0") & ((xy >= 0) & (xy <= 1)).all(axis=1)] = np.nan
-            origins.update(chunk.ids(origin).unique().to_pylist())
-            if slice_ and not chunk.matches(slice_, "|0").all():
-                request.note("Its `slice` column is not used, so masks of stacks would lie on the first slice.")
-            answers = chunk.optional(label)
-            if label:
-                chunk.check(label, np.isin(answers, (0, 1)) | np.isnan(answers), "but must be 0, 1 or empty.")
-            yield Rows(
-                image_ids(chunk, image),
-                chunk.ids(reader),
-                chunk.ids(trial),
-                xy,
-                durations(chunk, duration) / duration_unit,
-                chunk.optional(start) / start_unit,
-                image_sizes(chunk, width, height),
-                answers,
-                chunk.numbers(number) if number else None,
-            )
-
-    recording = fixation_recording("plain fixations", request, parts(), to_shares)
-    return replace(recording, origin=origin_of(*origins))
-
-
-def is_report(table: Table) -> bool:
-    return bool(table.find("current_fix_(x|y|duration)"))
-
-
-def read_report(request: Request, table: Table) -> Recording:
-    """Data Viewer writes screen pixels and milliseconds. GazeMedSeg keeps its names for 0-1 of the image."""
-    x, y, duration = (table.need(f"CURRENT_FIX_{name}") for name in ("X", "Y", "DURATION"))
-    start, reader = table.find("current_fix_start"), table.find("reader_id", "recording_session_label")
-    image = table.find("image_id", "image", "(image|img|picture|pic|stimulus|stim)_?(name|file|filename)?")
-    trial = table.find("trial_index", "trial_label")
-    width, height = table.find("image_width"), table.find("image_height")
-    if not image:
-        request.note("No column is called `image_id` or `image`, so readings are named after file and trial.")
-
-    def names(chunk: Chunk) -> pa.Array:
-        if image:
-            return image_ids(chunk, image)
-        return pc.binary_join_element_wise(request.stem, chunk.ids(trial), "-" if trial else "")
-
-    def to_shares(xy: Floats) -> Floats:
-        if mostly_shares(xy):
-            return xy
-        if width:
-            raise request.error(
-                "positions are pixels, but it is unclear whether of the screen or of the image. Divide them "
-                "into 0-1 of the image, or remove IMAGE_WIDTH and IMAGE_HEIGHT if images filled the screen."
-            )
-        request.note(FILLS_SCREEN)
-        return xy / np.array(request.geometry().size_px, np.float64)
-
-    parts = (
-        Rows(
-            names(chunk),
-            chunk.ids(reader),
-            chunk.ids(trial),
-            chunk.points(x, y)[:, 0],
-            durations(chunk, duration) / 1e3,
-            chunk.optional(start) / 1e3,
-            image_sizes(chunk, width, height),
-        )
-        for chunk in table.chunks([image, reader, trial, x, y, duration, start, width, height])
-    )
-    return fixation_recording("EyeLink fixation report", request, parts, to_shares)

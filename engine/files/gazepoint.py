@@ -1,15 +1,16 @@
 """Gazepoint's CSV exports, and the data set of Karargyris et al. (2021) that is made of them."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 
 import numpy as np
 
 from engine.arrays import Floats
-from engine.files.dumps import checked_shares
-from engine.files.fixations import Rows, durations, fixation_recording, image_ids
+from engine.files.fixations import Rows, durations, fixation_recording, from_screen, image_ids
 from engine.files.recording import Recording, Request
-from engine.files.samples import FILLS_SCREEN, Piece, Shown, find_measured, measured_in, sample_recording
+from engine.files.samples import Piece, checked_shares, find_measured, measured_in, sample_recording
+from engine.files.shown import Shown
 from engine.files.table import Chunk, Table, runs, table_with
 from engine.messages import Gaze
 from engine.screen import Units
@@ -25,11 +26,14 @@ def is_export(table: Table) -> bool:
 def read_export(request: Request, table: Table) -> Recording:
     if table.has("dicom_id"):
         return _read_karargyris(request, table)
-    media, media_id = table.find("media_name", "media_id"), table.find("media_id")
-    if media:
-        request.note(FILLS_SCREEN)
+    media, media_id = table.find("image_id", "media_name", "media_id"), table.find("media_id")
     if _one_row_per_fixation(table):
-        return fixation_recording("Gazepoint fixations", request, _fixations(request, table, media))
+        return fixation_recording(
+            "Gazepoint fixations",
+            request,
+            _fixations(request, table, media),
+            partial(from_screen, request, in_shares=True),
+        )
     # The "best" point is raw gaze; FPOG has passed Gazepoint's own fixation filter.
     point = "BPOG" if table.has("bpogx") else "FPOG"
     if point == "FPOG":
@@ -108,7 +112,7 @@ def _read_karargyris(request: Request, table: Table) -> Recording:
             "lay. Put that file in the same folder."
         )
     sheet = table_with(path, "dicom_id")
-    sides = [sheet.need(f"image_pad_{side}", f"image_{side}") for side in ("left", "top", "right", "bottom")]
+    sides = [sheet.need(f"image_{side}_pad", f"image_pad_{side}") for side in ("left", "top", "right", "bottom")]
     margins_px: dict[str, Floats] = {}
     for chunk in sheet.chunks(["dicom_id", *sides]):
         values = np.stack([chunk.numbers(side, required=True) for side in sides], axis=1)

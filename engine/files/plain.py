@@ -9,72 +9,75 @@ import numpy as np
 
 from engine.arrays import Floats
 from engine.files.recording import UNIT_SUFFIX, Recording, Request, origin_of
-from engine.files.samples import (
-    Piece,
-    Shown,
-    faults_of,
-    find_measured,
-    is_event,
-    measured_in,
-    sample_recording,
-    viewer_events,
-)
-from engine.files.table import Table, runs
-from engine.messages import CHANNELS, Gaze
-from engine.screen import Screen
+from engine.files.sample_table import SampleColumns, table_pieces
+from engine.files.samples import Piece, faults_of, find_measured, is_event, sample_recording, viewer_events
+from engine.files.table import Chunk, Table
+from engine.messages import CHANNELS
+from engine.screen import PIXELS, Screen, Unit, Units
 
 TIME = ("t_s", f"(t|time|timestamp|time_stamp){UNIT_SUFFIX}")
-_BOTH_EYES = ("left_x_px", "left_y_px", "right_x_px", "right_y_px")
+POSITION = "((left|right)_)?[xy]_(px|normalized)"
 
 
 def is_samples(table: Table) -> bool:
-    return bool(table.find("(left_)?[xy]_px") or (table.has("x", "y") and table.find(*TIME)))
+    return bool(table.find(POSITION) or (table.has("x", "y") and table.find(*TIME)))
 
 
 def read_samples(request: Request, table: Table) -> Recording:
-    if not table.find("(left_)?[xy]_px"):
+    if not table.find(POSITION):
         raise request.error(
-            "the columns `x` and `y` name no unit or origin. Samples need `x_px` and `y_px`, in screen "
-            "pixels from the top left; a table of fixations needs `image_id` and `duration_s`."
+            "the columns `x` and `y` name no unit or origin. Samples need `x_px` and `y_px`, in screen pixels "
+            "from the top left, or `x_normalized` and `y_normalized`, in 0-1 of the screen. Rename them, or give "
+            "each column's role, as in --column t_s=time --column x_px=x --column y_px=y. A table of fixations "
+            "needs `image_id` and `duration_s`."
         )
-    time, points = table.need("t_s", *TIME), list(_BOTH_EYES)
-    if not table.has(*points):
-        points = [table.need("x_px"), table.need("y_px")]
-    per_second, screen = request.per_second(time), request.geometry(**_exported_screen(request))
+    time, screen = table.need("t_s", *TIME), request.geometry(**_exported_screen(request))
+    per_second = request.per_second(time)
+    unit: Unit = "px" if table.find("((left|right)_)?[xy]_px") else "normalized"
+    eyes = [eye for eye in ("left_", "right_") if table.has(f"{eye}x_{unit}", f"{eye}y_{unit}")]
+    eyes = eyes if len(eyes) == 2 or (eyes and not table.has(f"x_{unit}")) else [""]
     sent = viewer_events(table, time, "event", per_second) if table.has("event") else []
-    # Events say where each image lay, which the two id columns cannot.
-    image, reader = (None, None) if sent else (table.find("image_id"), table.find("reader_id"))
-    fault = "fault" if table.has("fault", "fault_s") else None
-    measured = find_measured(table, ("left_", "right_"), **{name: "({eye})?" + name for name in CHANNELS})
-    numeric = [time, *points, *chain(*measured.values())]
+    fault, origin = "fault" if table.has("fault", "fault_s") else None, table.find("origin")
+    origins: set[str] = set()
+
+    def samples(chunk: Chunk) -> Chunk:
+        origins.update(map(origin_of, chunk.cells[origin].drop_null().unique().to_pylist()) if origin else ())
+        if len(origins) > 1:
+            raise request.error("its rows differ in `origin`, which a recording has only one of. Split it by that.")
+        chunk = chunk.where(~is_event(chunk, "event")) if sent else chunk
+        return chunk.where(chunk.matches(fault, "")) if fault else chunk
+
+    # Events say where each image lay, which the id columns cannot.
+    image, reader, trial = (None if sent else table.find(name) for name in ("image_id", "reader_id", "reading_id"))
+    columns = SampleColumns(
+        time,
+        per_second,
+        [table.need(f"{eye}{axis}_{unit}") for eye in eyes for axis in "xy"],
+        PIXELS if (unit, request.origin) == ("px", "top_left") else Units(unit, request.origin, screen.size_px),
+        [table.find(f"{eye}valid", "valid") if request.columns else None for eye in eyes],
+        find_measured(table, ("left_", "right_"), **{name: "({eye})?" + name for name in CHANNELS}),
+        image=image,
+        reader=reader,
+        trial=trial,
+        others=["event" if sent else None, fault, origin],
+        samples=samples,
+    )
+    # This format's images fill the screen, unless the user says otherwise. What another's did is not known.
+    rect_px = None if request.placement or request.columns else (0, 0, *screen.size_px)
 
     def pieces() -> Iterator[Piece]:
-        in_pixels = False
-        for chunk in table.chunks([*numeric, image, reader, "event" if sent else None, fault], numeric):
-            chunk = chunk.where(~is_event(chunk, "event")) if sent else chunk
-            chunk = chunk.where(chunk.matches(fault, "")) if fault else chunk
-            if not len(chunk):
-                continue
-            t_s, eyes_px = chunk.numbers(time, required=True) / per_second, chunk.points(*points)
-            in_pixels = in_pixels or _in_pixels(request, eyes_px)
-            gaze = Gaze(t_s, eyes_px, measured_in(chunk, measured))
-            if not image and not reader:
-                yield Piece(gaze, Shown("" if sent else request.stem))
-                continue
-            images, readers = chunk.ids(image, request.stem), chunk.ids(reader)
-            for run in runs(len(chunk), images, readers):
-                shown = Shown(images[run.start].as_py(), readers[run.start].as_py())
-                yield Piece(gaze.part(run), shown)
+        in_pixels = unit != "px"
+        for piece in table_pieces(request, table, columns):
+            in_pixels = in_pixels or _in_pixels(request, piece.gaze.eyes)
+            image_id = piece.shown.image_id or ("" if image or sent else request.stem)
+            yield piece._replace(shown=piece.shown._replace(image_id=image_id, rect_px=rect_px))
 
     recording = sample_recording("plain samples", request, screen, pieces, table.text.progress, sent)
     if fault:
         chunks = (chunk.where(~chunk.matches(fault, "")) for chunk in table.chunks([time, fault, "fault_s"]))
         faults = (each for chunk in chunks for each in faults_of(chunk, time, "fault_s", fault, per_second))
         recording = replace(recording, messages=chain(faults, recording.messages))
-    if table.has("origin"):
-        for chunk in table.chunks(["origin"]):
-            return replace(recording, origin=origin_of(*chunk.cells["origin"].unique().to_pylist()))
-    return recording
+    return replace(recording, origin=origin_of(*origins))
 
 
 def _exported_screen(request: Request) -> dict[str, object]:
@@ -94,6 +97,6 @@ def _in_pixels(request: Request, eyes_px: Floats) -> bool:
     if (sizes % 1 > 0).sum() >= 4:
         raise request.error(
             "`x_px` and `y_px` lie between 0 and 1, like shares of the screen. "
-            "Multiply them by the screen's width and height in pixels."
+            "If they are, call them `x_normalized` and `y_normalized`."
         )
     return False

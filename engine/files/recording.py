@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -11,9 +11,10 @@ import msgspec
 
 from engine.errors import UserError
 from engine.messages import Input
-from engine.screen import Screen
+from engine.screen import Origin, Screen
 
 TimeUnit = Literal["s", "ms", "us"]
+Placement = Literal["fill", "fit", "centre"]  # stretched over the screen, as large as fits, or at its own size
 PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6}
 UNIT_SUFFIX = "(?:_(s|ms|us))?"  # for patterns of column names
 _OPTIONS = {
@@ -33,6 +34,7 @@ class Recording:
     messages: Iterator[Input]
     progress: Callable[[], float]  # 0-1
     origin: str = "file"
+    origins: Sequence[str] = ()  # of each message, where the readings of a fixation table differ in it
 
 
 def origin_of(*stated: str) -> str:
@@ -47,6 +49,10 @@ class Request:
     path: Path
     screen: Screen | None = None
     time_unit: TimeUnit | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # by role, the name of a column or a trial variable
+    origin: Origin = "top_left"  # of positions in plain or mapped samples
+    placement: Placement | None = None  # of images whose place the file does not give
+    size_of: Callable[[str], tuple[int, int] | None] = lambda image_id: None  # in the image folder
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -75,6 +81,12 @@ class Request:
             f"the time column `{column}` names no unit. Add --time-unit s, ms or us, "
             f"or rename it to `{column}_s`, `{column}_ms` or `{column}_us`."
         )
+
+    def screen_px(self, in_file: tuple[float, ...] | None = None) -> tuple[int, int]:
+        """For fixations, which need no degrees."""
+        if in_file and min(in_file) >= 1:
+            return round(in_file[0]), round(in_file[1])
+        return self.geometry().size_px
 
     def geometry(self, **in_file: object) -> Screen:
         """The screen, with each field that the file gives (not None) in place of the user's."""

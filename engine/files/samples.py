@@ -2,9 +2,9 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,6 +13,7 @@ from engine import events
 from engine.arrays import Bools, Floats
 from engine.export.cells import unescape
 from engine.files.recording import Recording, Request
+from engine.files.shown import UNPLACED, Shown, placed
 from engine.files.table import Chunk, Table
 from engine.messages import Event, Fault, Gaze, Input
 from engine.screen import Screen
@@ -21,18 +22,7 @@ CHUNK_SAMPLES = 65_536
 LOST_PX = 30_000  # beyond any screen; EyeLink codes lost gaze as -32768 or 1e8
 MAX_EVENTS = 5_000_000  # a day of dragging images at 60 Hz
 STEP_S = 0.5  # time that runs back further than this is a clock step, not disorder
-FILLS_SCREEN = "It does not say where images lay on the screen, so each is taken to fill it."
 RESTART_GAP_S = 1.0  # put between stimuli whose times restart, so that no fixation spans both
-
-
-class Shown(NamedTuple):
-    """What was on the screen. Each change starts a new reading."""
-
-    image_id: str = ""  # empty between images
-    reader_id: str = ""
-    rect_px: tuple[float, ...] | None = None  # the whole screen by default
-    size_px: tuple[float, ...] | None = None  # as large as it was shown by default
-    trial: object = None  # tells two looks at one image apart
 
 
 class Piece(NamedTuple):
@@ -41,6 +31,8 @@ class Piece(NamedTuple):
     gaze: Gaze
     shown: Shown
     target_px: tuple[float, float] | None = None
+    block: int = 0  # changes where the tracker was stopped on purpose, which is no loss of gaze
+    labels: frozenset[int] = frozenset()  # the reader's answers in these rows
 
 
 def sample_recording(
@@ -56,19 +48,33 @@ def sample_recording(
     `pieces` is called twice: first to see, as early as it can, whether the file names any image.
     """
     viewed = named = any('"image_on"' in event.text for event in sent)
-    empty = True
+    count = idle = 0
     for piece in pieces():
-        empty = False
+        count += len(piece.gaze.t_s)
+        idle = idle + len(piece.gaze.t_s) if piece.shown.idle else 0
         if named := named or bool(piece.shown.image_id):
             break
-    if empty:
+    if not count:
         raise request.error(f"it is empty: it has no gaze samples (format: {name}).")
     source = _rate_checked(request, pieces())
     if not named:
         request.note("It names no image, so it is one reading of the whole screen.")
-        source = (p._replace(shown=p.shown._replace(image_id=request.stem)) for p in source)
-    messages = (g for p in source for g in _gaze(p.gaze)) if viewed else _cut(request, screen, source)
+        whole: dict[str, Any] = {"image_id": request.stem, "rect_px": (0, 0, *screen.size_px)}
+        if idle > 0.9 * count:
+            request.note("It holds little but a calibration, with nothing after it, so that is read.")
+            whole["idle"] = False
+        source = (
+            p if p.shown.idle and "idle" not in whole else p._replace(shown=p.shown._replace(**whole)) for p in source
+        )
+    messages = _viewed(request, source) if viewed else _cut(request, screen, source)
     return Recording(name, screen, request.notes, _merge(sent, messages) if sent else messages, progress)
+
+
+def _viewed(request: Request, pieces: Iterable[Piece]) -> Iterator[Input]:
+    for piece in pieces:
+        if piece.labels:
+            raise request.error("it has both viewer events and `reader_label`. Give each answer in its `image_off`.")
+        yield from _gaze(piece.gaze)
 
 
 def is_event(chunk: Chunk, column: str) -> Bools:
@@ -119,6 +125,7 @@ def _cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[
     These events take their times from the samples, so where time runs back it is bridged here, for both.
     """
     shown, target, seen, between = None, None, set(), 0
+    block, labels = 0, frozenset[int]()
     shift_s, start_s, end_s = 0.0, -np.inf, -np.inf
     for piece in _split_at_steps(request, pieces):
         changed, raw_s = piece.shown != shown, float(piece.gaze.t_s[0])
@@ -140,9 +147,15 @@ def _cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[
             start_s = first_s
             seen.add(piece.shown[:2])
             if shown and shown.image_id:
-                yield Event.of(end_s, "image_off")
+                yield image_off(end_s, labels)
             if piece.shown.image_id:
-                yield image_on(request, screen, start_s, piece.shown)
+                yield from images_on(request, screen, start_s, piece.shown)
+        elif piece.block != block and piece.shown.image_id:
+            yield from (Event.of(end_s, "pause"), Event.of(first_s, "resume"))
+        block, labels = piece.block, piece.labels if changed else labels | piece.labels
+        if len(labels) > bool(piece.shown.image_id):
+            found = "is both 0 and 1 in one reading" if piece.shown.image_id else "is given where no image is shown"
+            raise request.error(f"`reader_label` {found}, from {raw_s:.3f} s on. Give each reading one answer.")
         if piece.target_px and (changed or piece.target_px != target):
             yield Event.of(first_s, "target_on", x_px=piece.target_px[0], y_px=piece.target_px[1])
         shown, target = piece.shown, piece.target_px
@@ -153,7 +166,7 @@ def _cut(request: Request, screen: Screen, pieces: Iterable[Piece]) -> Iterator[
     if target:
         yield Event.of(end_s, "target_off")
     if shown and shown.image_id:
-        yield Event.of(end_s, "image_off")
+        yield image_off(end_s, labels)
     if between:
         request.note(f"Samples between images belong to no reading: {between:,}.")
     for ids in zip(*seen, strict=True):
@@ -181,12 +194,16 @@ def _gaze(gaze: Gaze) -> Iterator[Gaze]:
         eyes = np.array(part.eyes, np.float64, order="C")
         lost = np.flatnonzero(~(np.abs(part.eyes_px) < LOST_PX))
         eyes.reshape(-1, 2)[lost // 2] = np.nan
+        if part.units.origin == "top_left":  # many trackers write the corner, or a step beyond it, for lost gaze
+            x, y = eyes[..., 0], eyes[..., 1]
+            eyes[(x == y) & ((x == 0) | (x == -1))] = np.nan
         channels = {name: np.array(values, np.float64, order="C") for name, values in part.channels.items()}
         yield Gaze(np.array(part.t_s, np.float64), eyes, channels, part.units)
 
 
 def find_measured(table: Table, eyes: Iterable[str], **patterns: str) -> dict[str, list[str]]:
     """The columns of each of the CHANNELS that the table has. In a pattern, `{eye}` stands for each of `eyes`."""
+    eyes = list(eyes)
     found = {name: [table.find(pattern.format(eye=eye)) for eye in eyes] for name, pattern in patterns.items()}
     return {name: list(dict.fromkeys(filter(None, columns))) for name, columns in found.items() if any(columns)}
 
@@ -195,16 +212,36 @@ def measured_in(chunk: Chunk, columns: dict[str, list[str]]) -> dict[str, Floats
     return {name: np.stack([chunk.numbers(column) for column in own], axis=1) for name, own in columns.items()}
 
 
-def image_on(request: Request, screen: Screen, t_s: float, shown: Shown) -> Event:
-    rect_px = [float(side) for side in shown.rect_px or (0, 0, *screen.size_px)]
-    size_px = [round(side) for side in shown.size_px or rect_px[2:]]
-    reader = {"reader_id": shown.reader_id} if shown.reader_id else {}
-    try:
-        event = Event.of(t_s, "image_on", image_id=shown.image_id, size_px=size_px, rect_px=rect_px, **reader)
-        events.parse(event.text)
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise request.error(f"the image shown at {t_s:.3f} s has a bad name or size ({error}).") from None
-    return event
+def images_on(request: Request, screen: Screen, t_s: float, shown: Shown) -> Iterator[Event | Fault]:
+    """Images that lie side by side are the panes of one case."""
+    panes = [placed(request, screen.size_px, each) for each in (shown, *shown.beside)]
+    keys = {"reader_id": shown.reader_id} if shown.reader_id else {}
+    for number, pane in enumerate(panes, 1):
+        if shown.beside:
+            keys |= {"case_id": "+".join(each.image_id for each in panes)[:512], "pane": str(number)}
+        rect_px = [float(side) for side in pane.rect_px or ()]
+        size_px = [round(side) for side in pane.size_px or rect_px[2:]]
+        try:
+            event = Event.of(t_s, "image_on", image_id=pane.image_id, size_px=size_px, rect_px=rect_px, **keys)
+            events.parse(event.text)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise request.error(f"the image shown at {t_s:.3f} s has a bad name or size ({error}).") from None
+        if "\ufffd" in event.text:
+            raise request.error(f"a name at {t_s:.3f} s is not UTF-8 text. Save the file as UTF-8.")
+        yield event
+    if any(pane.unplaced for pane in panes):
+        yield Fault(t_s, t_s, UNPLACED)
+
+
+def image_off(t_s: float, labels: Collection[int]) -> Event:
+    """With the reader's answer, if there is one."""
+    return Event.of(t_s, "image_off", label=max(labels)) if labels else Event.of(t_s, "image_off")
+
+
+def checked_shares(request: Request, shares: Floats) -> Floats:
+    if (np.abs(shares) > 20).sum() > max(np.isfinite(shares).sum() / 2, 10):
+        raise request.error("its positions look like pixels, but this format has 0-1 of the screen. Divide them.")
+    return shares
 
 
 def _rate_checked(request: Request, pieces: Iterator[Piece]) -> Iterator[Piece]:
@@ -212,6 +249,11 @@ def _rate_checked(request: Request, pieces: Iterator[Piece]) -> Iterator[Piece]:
     for piece in pieces:
         if len(steps_s := np.abs(np.diff(piece.gaze.t_s))) < 10:
             yield piece
+        elif (steps_s == 0).mean() > 0.8 and steps_s.any() and steps_s[steps_s > 0].min() >= 0.05:
+            raise request.error(
+                "most of its samples have the time of the one before, as when a spreadsheet has rounded the "
+                "column. Use the file as the tracker wrote it."
+            )
         elif (step_s := np.median(steps_s)) > 0.3 or np.quantile(steps_s, 0.99) < 5e-5:
             raise request.error(
                 f"its samples would be {step_s:.3g} s apart, which fits no eye tracker. Check the unit "

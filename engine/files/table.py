@@ -62,6 +62,8 @@ class Table:
         self.text, self.names, self.separator, self.header_line = text, names, separator, header_line
         self.keys = [key(name) for name in names]
         self.decimal_commas = False  # until one is read
+        self.short_rows = False  # whether the format leaves out the empty cells at the end of a row
+        self.file_names: set[str] = set()  # columns of paths, whose ids leave out the folders
 
     def has(self, *columns: str) -> bool:
         return all(column in self.keys for column in columns)
@@ -75,6 +77,12 @@ class Table:
         if column := self.find(key(name), *patterns):
             return column
         raise self.text.error(f"the header has no column `{name}`. Add or export it.", self.header_line)
+
+    def stated(self, name: str) -> str:
+        """The value in a line above the header, such as `## Subject: P01`."""
+        pattern = rf'[#" ]*{re.escape(name)} ?:(.*)'
+        found = (re.match(pattern, line, re.IGNORECASE) for line in self.text.head()[: self.header_line])
+        return next((each[1].strip(' "' + SEPARATORS) for each in found if each), "")
 
     def name(self, column: str) -> str:
         return self.names[self.keys.index(column)].strip()
@@ -117,11 +125,14 @@ class Table:
     def _parse(self, line: int, block: str, wanted: list[str], numeric: Sequence[str] = ()) -> "Chunk":
         blank: list[int] = []
         ragged: list[pa.csv.InvalidRow] = []
+        mended: dict[str, str] = {}
 
         def judge(row: pa.csv.InvalidRow) -> str:
             if row.text.strip(' "\x1a' + SEPARATORS) and not row.text.startswith("#"):
-                ragged.append(row)
-                return "error"
+                if (whole := self._mended(row.text, row.expected_columns - row.actual_columns)) is None:
+                    ragged.append(row)
+                    return "error"
+                mended[row.text] = whole
             blank.append(row.number - 1)
             return "skip"
 
@@ -148,6 +159,8 @@ class Table:
                 "delete it; a cell that holds the separator, such as a decimal comma, needs quotes.",
                 line + ragged[0].number - 1,
             ) from None
+        if mended:
+            return self._parse(line, "\n".join(mended.get(row, row) for row in block.split("\n")), wanted, numeric)
         lines = np.arange(line, line + len(cells) + len(blank))
         arrays = {k: cells[k].chunk(0) if cells[k].num_chunks == 1 else cells[k].combine_chunks() for k in wanted}
         chunk = Chunk(self, arrays, np.delete(lines, blank) if blank else lines, block)
@@ -155,6 +168,15 @@ class Table:
             chunk = chunk.where(_mask(reduce(pc.or_, map(pc.is_valid, chunk.cells.values()))))
         chunk.floats = {column: _floats(array) for column, array in chunk.cells.items()}  # while still in a thread
         return chunk
+
+    def _mended(self, row: str, missing: int) -> str | None:
+        """With as many cells as the header, if only empty ones at its end make the difference."""
+        if "\n" in row or row.count('"') % 2:
+            return None
+        if missing > 0:
+            return row + self.separator * missing if self.short_rows else None
+        # Among commas, one cell too many may be a decimal comma.
+        return row[:missing] if self.separator != "," and row.endswith(self.separator * -missing) else None
 
 
 def _floats(cells: pa.Array) -> Floats | None:
@@ -224,6 +246,8 @@ class Chunk:
         ):
             if (rows := _mask(bad)).any():
                 raise self.table.text.error(f"`{self.table.name(column)}` {problem}", self.lines[rows.argmax()])
+        if column in self.table.file_names:
+            cells = pc.replace_substring_regex(cells, r"^.*[/\\]", "")
         if pc.any(pc.match_substring(cells, "'")).as_py():  # how exports keep formulas out of spreadsheets
             return pa.array(map(unescape, cells.to_pylist()), pa.string())
         return cells
@@ -242,6 +266,15 @@ class Chunk:
 
     def optional(self, column: str | None) -> Floats:
         return self.numbers(column) if column else np.full(len(self), np.nan)
+
+    def answers(self, column: str | None) -> Floats:
+        """A reader's: 0, 1, or NaN for none."""
+        if column is None:
+            return np.full(len(self), np.nan)
+        yes, no = self.matches(column, r"1([.,]0*)?(e\+?0+)?|true"), self.matches(column, r"0([.,]0*)?(e\+?0+)?|false")
+        none = self.matches(column, "|".join(map(re.escape, _NO_NUMBER)))
+        self.check(column, yes | no | none, "but must be 0, 1 or empty.")
+        return np.where(none, np.nan, yes)
 
     def points(self, *columns: str) -> Floats:
         """(n, eyes, 2), from the x and y columns of each eye."""

@@ -17,7 +17,8 @@ from engine.arrays import Floats
 from engine.errors import UserError
 from engine.files.layouts import Channel, Layout, recognise
 from engine.files.recording import Recording, Request
-from engine.files.samples import CHUNK_SAMPLES, Piece, Shown, sample_recording
+from engine.files.samples import CHUNK_SAMPLES, Piece, sample_recording
+from engine.files.shown import Shown
 from engine.messages import Event
 from engine.screen import Screen
 

@@ -12,29 +12,36 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
 from engine import journal
 from engine.errors import UserError
 from engine.files import open_recording
+from engine.files.recording import Recording
 from engine.graph import Graph
 from engine.images.image import check_size
 from engine.messages import Gaze, Input, Look, Tick, kept_channels
 from engine.runtime import graph_file, session
 from engine.runtime.analysis import analyze
+from engine.runtime.duplicates import Duplicates
 from engine.runtime.flow import Tell
 from engine.runtime.recovery import is_recording, open_study
 from engine.runtime.replay import replay
 from engine.screen import Screen
 from engine.study.paths import journal_path, journal_paths, writing
-from engine.study.private import adopt_images, images_folder
+from engine.study.private import adopt_images, image_folders, images_folder
 from engine.threads import mapped
 
 LARGE_BYTES = 10_000_000
 
 _default_graph = functools.cache(graph_file.default)
+
+
+class _AlreadyThere(Exception):
+    """The same input came from a file that was saved in another way."""
 
 
 @dataclass
@@ -47,6 +54,11 @@ class Importer:
     notify: Tell
     progress: Callable[[float], None]
     images_given: bool = False  # this command names the image folder
+    file_options: dict[str, Any] = field(default_factory=dict)  # further arguments of `open_recording`
+    added: list[str] = field(default_factory=list)  # the new sessions
+
+    def __post_init__(self) -> None:
+        self._duplicates = Duplicates(self.study)
 
     def sessions_of(self, source: Path) -> list[Path]:
         """Another study's journals, oldest first. Its image folder carries over."""
@@ -58,15 +70,27 @@ class Importer:
         return sorted(paths, key=lambda path: journal.header(path).created)
 
     def add(self, path: Path) -> str | None:
-        """Returns the new session's id, or None if the study has it already."""
+        """Returns the latest new session's id, or None if the study has it already."""
         return self._add_session(path) if path.suffix == ".journal" else self._add_file(path)
 
     def _add_file(self, path: Path) -> str | None:
-        recording = open_recording(path, self.screen or (self.graph.screen if self.graph else None), self.time_unit)
+        screen = self.screen or (self.graph.screen if self.graph else None)
+        images = next(filter(os.path.isdir, image_folders(self.study)), None)
+        recording = open_recording(path, screen, self.time_unit, images=images, **self.file_options)
         with path.open("rb") as file, ThreadPoolExecutor(1) as pool:
-            digest = pool.submit(hashlib.file_digest, file, "sha256")
-            graph = copy.deepcopy(self.graph or _default_graph())
-        session_id = f"file-{digest.result().hexdigest()[:16]}"
+            hashed = pool.submit(hashlib.file_digest, file, "sha256")
+            graph = self.graph or _default_graph()
+        if not recording.origins:
+            return self._add_recording(path, recording, graph, hashed.result().hexdigest())
+        looks, added = list(recording.messages), None
+        for origin in sorted(set(recording.origins)):  # a session has one origin
+            own = compress(looks, map(origin.__eq__, recording.origins))
+            digest = hashlib.sha256(hashed.result().digest() + origin.encode()).hexdigest()
+            added = self._add_recording(path, replace(recording, messages=own, origin=origin), graph, digest) or added
+        return added
+
+    def _add_recording(self, path: Path, recording: Recording, graph: Graph, digest: str) -> str | None:
+        graph, session_id = copy.deepcopy(graph), f"file-{digest[:16]}"
         if journal_path(self.study, session_id).exists():
             return None
         graph.screen = recording.screen or graph_file.DEFAULT_SCREEN  # which a fixation table never uses
@@ -83,7 +107,7 @@ class Importer:
             for note in recording.notes:
                 self.notify(note)
 
-        return self._add(self._prepare(graph, session_id, recording.origin), records())
+        return self._add(self._prepare(graph, session_id, recording.origin), records(), from_file=True)
 
     def _add_session(self, path: Path) -> str | None:
         source = path.resolve().parents[1]
@@ -121,7 +145,7 @@ class Importer:
         images = images_folder(self.study)
         return session.prepare(graph, session_id, origin, self.study, images, False, self.notify, kept)
 
-    def _add(self, header: journal.Header, records: Iterable[bytes]) -> str | None:
+    def _add(self, header: journal.Header, records: Iterable[bytes], from_file: bool = False) -> str | None:
         path = journal_path(self.study, header.session_id)
         if path.exists():
             return None
@@ -133,6 +157,8 @@ class Importer:
                 with writing(path) as file:
                     file.write(journal.opening(header))
                     count = _write(file, records)
+                if from_file and self._duplicates.has_twin(path):
+                    raise _AlreadyThere
                 inputs = written = journal.read(path)[1]
                 if path.stat().st_size > count * LARGE_BYTES // 100:  # large records are worth reading ahead
                     inputs = filter(None, mapped(lambda _: next(written, None), range(count + 1)))
@@ -143,10 +169,14 @@ class Importer:
                 except UserError:
                     deque(inputs, 0)  # which closes the journal: Windows deletes no open file
                     raise
+        except _AlreadyThere:
+            session.discard(self.study, header.session_id)
+            return None
         except UserError:
             session.discard(self.study, header.session_id)
             raise
         session.mark_complete(self.study, header.session_id, killed)
+        self.added.append(header.session_id)
         return header.session_id
 
     def _reporting(self, messages: Iterable[Input], count: int) -> Iterator[Input]:

@@ -24,7 +24,8 @@ COLUMNS: Columns = {
 
 # A histogram of the intervals between samples. Its last bin holds those too long to be any tracker's usual one.
 BIN = np.dtype([("count", "f8"), ("total_s", "f8")])
-BINS_PER_S, N_BINS = 10_000, 751
+BINS_PER_S, FINE_BINS = 10_000, 750
+COARSE, N_BINS = 50, 797  # each later bin is as wide as 50 fine ones, up to 0.3 s
 HOLE_INTERVALS = 1.75  # an interval longer than this many usual ones has samples missing
 
 
@@ -85,7 +86,8 @@ def _add_intervals(intervals: Records, last_s: float, t: Floats) -> float:
     own, count, total_s = 0, intervals[0]["count"], intervals[0]["total_s"]
     for t_s in t:
         if t_s > last_s:
-            number = int(min((t_s - last_s) * BINS_PER_S + 0.5, N_BINS - 1))
+            fine = (t_s - last_s) * BINS_PER_S + 0.5
+            number = int(fine if fine < FINE_BINS else min(FINE_BINS + (fine - FINE_BINS) / COARSE, N_BINS - 1))
             if number != own:
                 intervals[own]["count"], intervals[own]["total_s"] = count, total_s
                 own, count, total_s = number, intervals[number]["count"], intervals[number]["total_s"]
@@ -102,9 +104,11 @@ def _holes(intervals: Records) -> tuple[float, float, float]:
     The usual interval is the lower quartile by time, not by count, so that neither holes nor samples
     stamped in bursts distort it.
     """
-    sampled_s = usual_s = below_s = missing_s = 0.0
+    sampled_s = usual_s = below_s = missing_s = slow = 0.0
     for histogram in intervals:
-        sampled_s += sum(histogram["total_s"][:-1])
+        slow += sum(histogram["count"][FINE_BINS:-1]) - sum(histogram["count"][:FINE_BINS])
+    for histogram in intervals:  # long intervals are holes, unless most are that long
+        sampled_s += sum(histogram["total_s"][: N_BINS - 1 if slow > 0 else FINE_BINS])
     for i in range(N_BINS):
         count = total_s = 0.0
         for k in range(len(intervals)):

@@ -21,6 +21,20 @@ def process(
     screen_mm: options.ScreenMm = None,
     distance_mm: options.DistanceMm = None,
     time_unit: Annotated[Literal["s", "ms", "us"] | None, typer.Option(help="For time columns that name none.")] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ROLE=NAME", help="What a table's column holds, such as x_px=GazeX. Give it once for each."
+        ),
+    ] = None,
+    origin: Annotated[
+        Literal["top_left", "bottom_left", "centre_y_down", "centre_y_up"],
+        typer.Option(help="Where on the screen 0, 0 is, in plain or mapped samples."),
+    ] = "top_left",
+    placement: Annotated[
+        Literal["fill", "fit", "centre"] | None,
+        typer.Option(help="Where a file does not say: images were stretched, as large as fits, or at their own size."),
+    ] = None,
     images: options.Images = None,
     label_model: options.ModelFile = None,
     mask_model: options.ModelFile = None,
@@ -39,11 +53,13 @@ def process(
     screen = options.screen_from(screen_px, screen_mm, distance_mm)
     settings, file = graph_file.load(graph) if graph else (None, None)
     models = options.models(label_model, mask_model)
+    columns = _columns(column or [])
     out = out.resolve()
     if graph and file and file.images:
         images = images or graph.parent / file.images
 
-    added, failed, name = [], [], ""
+    file_options = {"columns": columns, "origin": origin, "placement": placement}
+    added, failed, name = list[str](), [], ""
     with undone_on_failure(out), _progress_bar() as show:
         create_study(out)
         open_study(out)
@@ -59,11 +75,13 @@ def process(
         def report(share: float) -> None:
             show((number + (part + share) / len(parts)) / len(inputs))
 
-        importer = Importer(out, settings, screen, time_unit, models, tell, report, images is not None)
+        importer = Importer(
+            out, settings, screen, time_unit, models, tell, report, images is not None, file_options, added
+        )
         for number, given in enumerate(inputs):  # noqa: B007
             name = given.name
             try:
-                parts = importer.sessions_of(given) if is_study(given) else expand(given)
+                parts = importer.sessions_of(given) if is_study(given) else expand(given, columns)
             except (UserError, OSError) as error:
                 refuse(error)
                 continue
@@ -76,13 +94,18 @@ def process(
                     continue
                 if session_id is None:
                     tell("already in this study, so skipped. To try other settings, give a new --out.")
-                else:
-                    added.append(session_id)
         if failed and not added:
             raise UserError(f"{len(failed)} of the inputs could not be processed; see above. Nothing was added.")
     print(summarize(out, added))
     if failed:
         raise UserError(f"{len(failed)} of the inputs could not be processed; see above.")
+
+
+def _columns(pairs: list[str]) -> dict[str, str]:
+    columns = {role.strip().lower(): name.strip() for role, _, name in (pair.partition("=") for pair in pairs)}
+    if len(columns) < len(pairs) or not all(columns.values()):
+        raise UserError("Give each role once, as in --column x_px=GazeX --column y_px=GazeY.")
+    return columns
 
 
 @contextmanager

@@ -210,3 +210,15 @@ def test_nothing_is_overwritten(source, export, tmp_path):
     assert (tmp_path / "out/readings.csv").read_text() == "mine"
     with pytest.raises(UserError, match="not a study"):
         export(tmp_path / "out", "csv", tmp_path / "other")
+
+
+@pytest.mark.usefixtures("blocks")
+def test_bids_has_a_row_for_every_sample_that_never_came(record, export, tmp_path):
+    t_s, kept = 10 + np.arange(1500) / 120, np.ones(1500, bool)
+    kept[[40, *range(250, 262), *range(700, 1100)]] = False
+    gaze = Gaze(t_s[kept], np.full((kept.sum(), 1, 2), 500.0), {"distance_mm": np.full((kept.sum(), 1), 600.0)})
+    study = record(tmp_path / "study", [gaze.part(slice(i, i + 10)) for i in range(0, kept.sum(), 10)])
+    (path,) = expand(export(study, "bids", tmp_path / "out"))
+    rows = [line.split("\t") for line in gzip.decompress(path.read_bytes()).decode().splitlines()]
+    assert [float(row[0]) for row in rows] == pytest.approx(t_s)
+    assert [set(row[1:]) != {"n/a"} for row in rows] == kept.tolist()

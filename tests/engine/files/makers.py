@@ -1,7 +1,11 @@
-"""One simulated scanpath, written in every format, and a reader that checks the contract of all of them."""
+"""One simulated scanpath, written in every format, and a reader that checks the contract of all of them.
+
+Column names and the forms of rows are those of real files.
+"""
 
 import gzip
 import json
+import re
 import struct
 from types import SimpleNamespace
 
@@ -9,7 +13,7 @@ import numpy as np
 
 from engine.events import parse
 from engine.files import open_recording
-from engine.messages import Event, Gaze, Look
+from engine.messages import Event, Fault, Gaze, Look
 from engine.screen import Screen
 
 SCREEN = Screen((1920, 1080), (528, 297), 650)
@@ -21,8 +25,8 @@ XY_PX[10] = np.nan
 ROWS = [(t, x, y, not np.isnan(x)) for t, (x, y) in zip(T_S.tolist(), XY_PX.tolist(), strict=True)]
 
 
-def read(path, screen=SCREEN, time_unit=None):
-    recording = open_recording(path, screen, time_unit)
+def read(path, screen=SCREEN, time_unit=None, **options):
+    recording = open_recording(path, screen, time_unit, **options)
     messages = list(recording.messages)
     gaze = [m for m in messages if isinstance(m, Gaze)]
     looks = [m for m in messages if isinstance(m, Look)]
@@ -33,6 +37,7 @@ def read(path, screen=SCREEN, time_unit=None):
     return SimpleNamespace(
         **vars(recording) | {"messages": messages, "notes": " ".join(recording.notes)},
         looks=looks,
+        flags=[m.flag for m in messages if isinstance(m, Fault)],
         events=events,
         images=[event for _, event in events if event.get("event") == "image_on"],
         t_s=np.concatenate([m.t_s for m in gaze]) if gaze else None,
@@ -46,6 +51,8 @@ def samples_per_reading(result):
     for message in result.messages:
         if isinstance(message, Gaze):
             latest_s = max(latest_s, message.t_s.max())
+            continue
+        if isinstance(message, Fault):
             continue
         assert message.t_s > latest_s
         kind = type(event := parse(message.text)).__name__
@@ -98,6 +105,118 @@ def prolab(folder, units=True, media=lambda i: ("cxr.png", 420, 0, 1080, 1080, 2
             if i % 7 == 0:
                 rows.append((stamp, "Mouse", *who, *[""] * 10, *media(i)))
     return table(folder / "prolab.tsv", header, rows, "\t")
+
+
+def studio2(folder, media=lambda i: ("cxr.png", 0, 1080, 1080, 420, 0)):
+    """`All-Data.tsv`: a block of properties, event rows, a tab after every row, and codes for lost gaze."""
+    head = (
+        "System Properties:\nOperating System:\t Microsoft Windows NT 5.1\n\nData properties:\n\n"
+        "Recording name:\t Rec 01\nRecording resolution:\t 1920 x 1080\n\nParticipant:\t P0\n"
+        "Participant properties:\n\nFilter settings:\n\nEye: Average\nValidity: Normal\n\n"
+    )
+    eye = "GazePointX{0},GazePointY{0},CamX{0},CamY{0},Distance{0},Pupil{0},Validity{0}"
+    header = (
+        f"Timestamp,DateTimeStamp,Number,{eye.format('Left')},{eye.format('Right')},FixationIndex,GazePointX,"
+        "GazePointY,Event,EventKey,Descriptor,StimuliName,StimuliID,MediaWidth,MediaHeight,MediaPosX,MediaPosY,"
+        "MappedFixationPointX,MappedFixationPointY,FixationDuration,MicroSecondTimestamp,"
+    )
+    rows = [(0, *[""] * 19, "ImageStart", 8192, "cxr.png", *[""] * 9)]
+    for i, (t, x, y, ok) in enumerate(ROWS):
+        own = (x, y, 0.5, 0.5, 600, 3.5, 0) if ok else (-1920, -1080, -1, -1, -1, -1, 4)
+        both = (x, y) if ok else (0, 0)
+        rows.append(
+            (
+                round(t * 1e3),
+                "09:00:00.000",
+                i,
+                *own,
+                *own,
+                "",
+                *both,
+                "",
+                "",
+                "",
+                *media(i),
+                "",
+                "",
+                "",
+                round(t * 1e6),
+                "",
+            )
+        )
+    path = table(folder / "P0-All-Data.tsv", header, rows, "\t")
+    return write(path, head + path.read_text())
+
+
+STUDIO_3 = (
+    "ExportDate,ParticipantName,RecordingName,RecordingResolution,MediaName,MediaPosX (ADCSpx),MediaPosY (ADCSpx),"
+    "MediaWidth,MediaHeight,RecordingTimestamp,EyeTrackerTimestamp,MouseEvent,StudioEvent,StudioEventData,"
+    "FixationIndex,GazeEventType,GazeEventDuration,FixationPointX (MCSpx),FixationPointY (MCSpx),"
+    "GazePointLeftX (ADCSpx),GazePointLeftY (ADCSpx),GazePointRightX (ADCSpx),GazePointRightY (ADCSpx),"
+    "GazePointX (ADCSpx),GazePointY (ADCSpx),GazePointX (MCSpx),GazePointY (MCSpx),GazePointLeftX (ADCSmm),"
+    "GazePointLeftY (ADCSmm),EyePosLeftZ (ADCSmm),DistanceLeft,PupilLeft,PupilRight,ValidityLeft,ValidityRight,"
+)
+
+
+def studio3(folder, without="$^"):
+    """`without` matches the columns that the user did not export."""
+
+    def row(t, *cells):
+        own = ("02.01.2027", "P0", "Rec 01", "1920 x 1080", "cxr.png", 420, 0, 1080, 1080, round(t * 1e3), *cells)
+        return [*own, *[""] * (STUDIO_3.count(",") + 1 - len(own))]
+
+    rows = [STUDIO_3.split(","), row(4.999, "", "", "ImageStart", "cxr.png")]
+    for i, (t, x, y, ok) in enumerate(ROWS):
+        stamp, first = 1_400_000_000_000_000 + round(t * 1e6), i < 30
+        fixation = (1, "Fixation", 300, 60, 270) if first else (2, "Fixation", 300, 1020, 810)
+        mm = [f"{value:.2f}".replace(".", ",") for value in (x * 0.275, (1080 - y) * 0.275, 600, 620, 3.5, 3.5)]
+        gaze = (*map(round, [x, y] * 3), round(x - 420), round(y), *mm, 0, 0) if ok else (*[""] * 14, 4, 4)
+        rows += [row(t, stamp, "", "", "", *fixation, *gaze), *[row(t, "", "Left", "", "", *fixation)] * (i == 20)]
+    kept = [i for i, name in enumerate(rows[0]) if not re.search(without, name)]
+    return table(folder / "studio3.tsv", "", [[cells[i] for i in kept] for cells in rows], "\t")
+
+
+def smi(folder, messages=None, trial=lambda i: 1):
+    """From the IDF Converter. `messages` are by the sample that they precede."""
+    head = (
+        "## [iView]\n## Version:\tIDF Converter 3.0.20\n## Sample Rate:\t100\n## [Run]\n## Subject:\tP0\n"
+        "## [Calibration]\n## Calibration Area:\t1920\t1080\n## Calibration Point 0:\tPosition(448;512)\n"
+        "## [Geometry]\n## Stimulus Dimension [mm]:\t528\t297\n## Head Distance [mm]:\t650\n"
+        "## Format:\tLEFT, RAW, DIAMETER, CR, POR, QUALITY, TRIGGER, MSG, FRAMECOUNTER\n## \n"
+    )
+    header = (
+        "Time,Type,Trial,L Raw X [px],L Raw Y [px],L Dia X [px],L Dia Y [px],L Mapped Diameter [mm],L POR X [px],"
+        "L POR Y [px],Timing,L EPOS Z,Trigger,Frame,Aux1"
+    )
+    rows = []
+    for i, (t, x, y, ok) in enumerate(ROWS):
+        if text := ({0: "cxr.png"} if messages is None else messages).get(i):
+            rows.append((round(t * 1e6) - 5, "MSG", trial(i), f"# Message: {text}"))
+        seen = (137.48, 165.93, 19.5, 20.5, 3.5, x, y, 0, 600) if ok else ["0.00"] * 9
+        rows.append((round(t * 1e6), "SMP", trial(i), *seen, 0, "", ""))
+    path = table(folder / "P0 Samples.txt", header, rows, "\t")
+    return write(path, head + path.read_text())
+
+
+def begaze(folder):
+    header = (
+        "RecordingTime [ms],Time of Day [h:m:s:ms],Trial,Stimulus,Participant,Category Group,Category Right,"
+        "Pupil Diameter Right [mm],Point of Regard Right X [px],Point of Regard Right Y [px],Eye Position Right Z [mm]"
+    )
+    own = "09:00:00:000", "Trial001", "cxr.png", "P0"
+    rows = [(4999.0, *own, "Information", "Separator", *"----")]
+    for t, x, y, ok in ROWS:
+        rows.append(
+            (round(t * 1e3, 3), *own, "Eye", *(("Fixation", 3.5, x, y, 600) if ok else ("Blink", "-", 0, 0, "-")))
+        )
+    return table(folder / "Raw Data.txt", header, rows, "\t")
+
+
+def sample_report(folder):
+    header = "RECORDING_SESSION_LABEL,TRIAL_INDEX,TIMESTAMP,RIGHT_GAZE_X,RIGHT_GAZE_Y,RIGHT_PUPIL_SIZE,"
+    header += "SAMPLE_MESSAGE,Trial_Index_,xray"
+    rows = [("P0", 1, round(t * 1e3), *((x, y, 900) if ok else "..."), ".", 1, "cxr.png") for t, x, y, ok in ROWS]
+    return table(folder / "samples.xls", header, rows, "\t")
 
 
 def old_tobii(folder):
@@ -204,6 +323,7 @@ def xdf(folder, *streams):
 
 
 SAMPLE_FORMATS = [plain, prolab, old_tobii, new_tobii, titta, validation, gazepoint, asc, bids, xdf]
+SAMPLE_FORMATS += [studio2, studio3, smi, begaze, sample_report]
 
 # The same two fixations, in 0-1 of the image: (x, y, start in s, duration in s).
 FIXATIONS = [(0.25, 0.25, 0.0, 0.3), (0.75, 0.75, 0.35, 0.2)]
@@ -227,7 +347,7 @@ def gazepoint_fixations(folder):
 
 
 def karargyris(folder, steps=(1,)):
-    sheet = "dicom_id,image_pad_top,image_pad_bottom,image_pad_left,image_pad_right"
+    sheet = "dicom_id,image_top_pad,image_bottom_pad,image_left_pad,image_right_pad"
     table(folder / "master_sheet.csv", sheet, [("a", 28, 28, 560, 560)])
     header = "SESSION_ID,MEDIA_ID,DICOM_ID,Time (in secs),FPOGX,FPOGY,FPOGS,FPOGD,FPOGID,FPOGV"
     rows = [
@@ -247,4 +367,32 @@ def reflacx(folder, views=((0, 0, 2000, 3000),) * 2):
     return table(folder / "P3R1" / "fixations.csv", header, rows)
 
 
-FIXATION_FORMATS = [plain_fixations, report, gazepoint_fixations, karargyris, reflacx]
+def begaze_events(folder):
+    header = (
+        "Trial,Stimulus,Participant,Category,Eye L/R,Event Start Trial Time [ms],Event Duration [ms],"
+        "Fixation Position X [px],Fixation Position Y [px]"
+    )
+    rows = [
+        ("Trial001", "a", "P0", kind, eye, t * 1e3, d * 1e3, *((x * 1920, y * 1080) if kind == "Fixation" else "--"))
+        for x, y, t, d in FIXATIONS
+        for kind in ("Fixation", "Saccade")
+        for eye in ("Right", "Left")
+    ]
+    return table(folder / "Event Statistics - Single.txt", header, rows, "\t")
+
+
+def prolab_fixations(folder):
+    header = (
+        "Recording timestamp [ms],Sensor,Participant name,Presented Stimulus name,Eye movement type,"
+        "Gaze event duration [ms],Eye movement type index,Fixation point X [DACS px],Fixation point Y [DACS px]"
+    )
+    rows = [
+        (round(t * 1e3) + step, "Eye Tracker", "P0", "a", "Fixation", round(d * 1e3), i, x * 1920, y * 1080)
+        for i, (x, y, t, d) in enumerate(FIXATIONS, 1)
+        for step in (0, 10, 20)
+    ]
+    rows.insert(3, (300, "Eye Tracker", "P0", "a", "Saccade", 50, 1, "", ""))
+    return table(folder / "prolab.tsv", header, rows, "\t")
+
+
+FIXATION_FORMATS = [plain_fixations, report, begaze_events, prolab_fixations, gazepoint_fixations, karargyris, reflacx]

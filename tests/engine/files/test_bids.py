@@ -59,3 +59,8 @@ def test_an_export_keeps_its_events_faults_and_origin(tmp_path):
 def test_refusals(tmp_path, keys, cause):
     with pytest.raises(UserError, match=cause):
         read(bids(tmp_path, **keys))
+
+
+def test_a_tab_at_the_end_of_a_row_changes_nothing(tmp_path):
+    path = bids(tmp_path, ["left"], rows=[(0, 10, 20, ""), (10, 30, 40), (20, 50, 60, "", "")])
+    assert read(path).eyes_px[:, 0, 1].tolist() == [20, 40, 60]

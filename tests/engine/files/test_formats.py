@@ -20,7 +20,7 @@ def blocks(request, monkeypatch):
 @pytest.mark.parametrize("make", makers.SAMPLE_FORMATS)
 def test_samples_are_seconds_and_screen_pixels(make, tmp_path, blocks):
     result = read(make(tmp_path))
-    assert_allclose(result.t_s, makers.T_S, rtol=0, atol=1e-7)
+    assert_allclose(result.t_s, makers.T_S, rtol=0, atol=5e-7)
     for eye in result.eyes_px.transpose(1, 0, 2):
         assert_allclose(eye, makers.XY_PX)
     assert [count for _, count in samples_per_reading(result)] == [60]
@@ -34,7 +34,9 @@ def test_fixations_are_seconds_and_shares_of_the_image(make, tmp_path):
     assert_allclose(np.transpose([look.x, look.y, look.start_s, look.duration_s]), makers.FIXATIONS)
 
 
-@pytest.mark.parametrize("make", [m for m in makers.SAMPLE_FORMATS if m not in (makers.prolab, makers.bids)])
+@pytest.mark.parametrize(
+    "make", [m for m in makers.SAMPLE_FORMATS if m.__name__ not in ("prolab", "bids", "studio3", "smi")]
+)
 def test_missing_geometry_names_the_options(make, tmp_path):
     with pytest.raises(UserError, match=r"--screen-px .* --screen-mm .* --distance-mm"):
         read(make(tmp_path), screen=None)

@@ -189,3 +189,30 @@ def test_a_point_among_decimal_commas_is_refused_in_a_block_that_was_parsed_ahea
     rows = [(i, "5,5" if i == 20 else "1.234" if i == 24 else 5, 5) for i in range(40)]
     with pytest.raises(UserError, match=r"line 26: .* decimal commas"):
         read(table(tmp_path / "a.csv", "t_ms,x_px,y_px", rows, ";"))
+
+
+@pytest.mark.parametrize(("header", "row"), [("x,y,duration_s", "0.5,0.5,0.{}"), ("x_px,y_px,t_s", "5,5,0.0{}")])
+def test_an_answer_counts_on_any_row_of_its_reading(tmp_path, header, row):
+    def labels(*cells):
+        rows = [f"{'aaabbbccc'[i]},{cell},{row.format(i + 1)}" for i, cell in enumerate(cells)]
+        result = read(write(tmp_path / "a.csv", "\n".join([f"image_id,reader_label,{header}", *rows])))
+        return [look.label for look in result.looks] + [event.get("label") for _, event in result.events[1::2]]
+
+    assert labels("", "", 1, "", "FALSE", 0, "", "", "") == [1, 0, None]
+    with pytest.raises(UserError, match="`reader_label` is both 0 and 1"):
+        labels(0, "", 1)
+    with pytest.raises(UserError, match=r"line 3: .* must be 0, 1 or empty"):
+        labels("", "maybe")
+
+
+def test_the_corner_means_lost_gaze(tmp_path):
+    path = table(tmp_path / "a.csv", "t_ms,x_px,y_px", [(0, 0, 0), (10, -1, -1), (20, 0, 500)])
+    assert np.isnan(read(path).eyes_px[:, 0, 0]).tolist() == [True, True, False]
+    (look,) = read(table(tmp_path / "a.csv", "image_id,x,y,duration_s", [("a", 0, 0, 1), ("a", 0, 0.5, 1)])).looks
+    assert_array_equal(look.y, [np.nan, 0.5])
+
+
+def test_two_looks_whose_times_overlap_are_two_readings(tmp_path):
+    rows = [(image, 0.5, 0.5, start, 0.3) for image in "aba" for start in (0, 0.35, 0.7)]
+    looks = read(table(tmp_path / "a.csv", "image_id,x,y,start_s,duration_s", rows)).looks
+    assert [(look.image_id, len(look.x)) for look in looks] == [("a", 3), ("b", 3), ("a", 3)]
