@@ -22,7 +22,7 @@ from engine.study.paths import whole_id
 from engine.study.queries import counted
 
 Row = dict[str, Any]
-COLUMNS = ["reading_id", "session_id", "reader_id", "image_id", "slice", "reader_label", "flags", "origin"]
+COLUMNS = ["reading_id", "session_id", "reader_id", "image_id", "slice", "reader_label", "flags", "origin", "case_id"]
 
 
 class Masks:
@@ -58,12 +58,18 @@ class Masks:
             raise UserError(f"No mask could be exported. {self.failures[0]}")
         write_csv(self._out / "masks.csv", [pa.Table.from_pylist(index)])
         if missing := len(set(map(whole_id, table["reading_id"].to_pylist()))) - len(stacks):
-            yield f"Readings without a mask are left out: {missing}. The study's `masks` table gives reasons."
+            yield (
+                f"Readings without a mask are left out: {missing}. Either the reader marked the finding on another "
+                "image, or the study's `masks` table gives the reason."
+            )
+        if unanswered := sum(row["reader_label"] is None for row in index):
+            yield f"Masks without a `reader_label`: {unanswered}. They show where gaze rested, also on a normal image."
         if flagged := sum(bool(row["flags"]) for row in index):
             yield f"Masks of flagged readings: {flagged}. See `flags` in masks.csv."
 
     def _write(self, rows: list[Row]) -> Iterator[tuple[Row, str]]:
         description = f"Mask from {_ORIGINS.get(rows[0]['origin'], 'gaze')}"
+        description += ", with no answer from the reader" * all(row["reader_label"] is None for row in rows)
         if self._folder is None:
             info = PngInfo()
             info.add_text("Description", description)

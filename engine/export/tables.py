@@ -17,12 +17,13 @@ from engine.export.cells import escape
 from engine.export.outline import BLOCK_ROWS, Block, Outline
 from engine.messages import Event, Fault
 from engine.study import format1, queries
+from engine.study.catalogue import Identities
 from engine.study.parquet import format_of
 from engine.study.paths import journal_paths, session_of_file, table_files
 from engine.study.tables import concat_rows, table_parts
 
 # What `engine process` needs beside each fixation, to make the same readings of them again.
-OF_READING = ("session_id", "reader_id", "width_px", "height_px", "reader_label", "origin")
+OF_READING = ("session_id", "reader_id", "width_px", "height_px", "reader_label", "origin", "practice")
 SPREADSHEET_ROWS = 1_048_576
 _NOTES = pa.schema({"t_s": pa.float64(), "event": pa.string(), "fault": pa.string(), "fault_s": pa.float64()})
 
@@ -30,8 +31,9 @@ _NOTES = pa.schema({"t_s": pa.float64(), "event": pa.string(), "fault": pa.strin
 def export_csv(study: Path, out: Path, track: Callable[[list[Path]], Iterable[Path]]) -> Iterator[str]:
     """Write the files, and yield notes for the user."""
     readings = queries.counted(study, "readings", ["reading_id", "image_id", "case_id", *OF_READING], practice=True)
-    cases = queries.counted(study, "cases", ["case_key", "case_id", "origin"], practice=True)
+    cases = queries.counted(study, "cases", ["case_key", "case_id", "origin", "practice"], practice=True)
     with_reading, with_case = _joiner(readings, "reading_id"), _joiner(cases, "case_key")
+    with_image = _renamer(study)
     lengths, age = [], {each: n for n, each in enumerate(pc.unique(readings["session_id"]).to_pylist())}
     for name in sorted({folder.name for folder in study.iterdir()}.union(format1.NEW_TABLES) - {"private"}):
         files = sorted(table_files(study, name), key=lambda path: age.get(session_of_file(path), len(age)))
@@ -47,7 +49,7 @@ def export_csv(study: Path, out: Path, track: Callable[[list[Path]], Iterable[Pa
         if "reading_id" in empty.column_names and name != "corrections":
             tables = map(with_reading, tables)
         elif "case_key" in empty.column_names:
-            tables = map(with_case, tables)
+            tables = map(with_case, map(with_image, tables))
         lengths.append(write_csv(out / f"{name}.csv", tables))
         if "dwell_s" in empty.column_names:
             grids = _tables(files, empty.select(["reading_id", "dwell_s"]), 1024)
@@ -120,6 +122,23 @@ def _joiner(counted: pa.Table, key: str) -> Callable[[pa.Table], pa.Table]:
         )
 
     return join
+
+
+def _renamer(study: Path) -> Callable[[pa.Table], pa.Table]:
+    """Gives answers and marks the id under which their image is in the other tables."""
+    identities, usual = Identities(study), {}
+    if identities.renames:
+        for row in queries.read(study, "readings", ["case_key", "image_id", "reading_id"]).to_pylist():
+            usual[row["case_key"], row["image_id"]] = identities.usual_id(row["image_id"], row["reading_id"])
+
+    def rename(table: pa.Table) -> pa.Table:
+        if not usual or "image_id" not in table.column_names:
+            return table
+        keys = zip(table["case_key"].to_pylist(), table["image_id"].to_pylist(), strict=True)
+        ids = pa.array([usual.get(key, key[1]) for key in keys], pa.string())
+        return table.set_column(table.column_names.index("image_id"), "image_id", ids)
+
+    return rename
 
 
 def _dwell(readings: pa.Table) -> pa.Table:

@@ -1,5 +1,6 @@
 """Reads graph.yaml, checks all of it, and writes the default one."""
 
+import re
 import string
 from importlib import resources
 from pathlib import Path
@@ -16,6 +17,9 @@ from engine.screen import Screen
 
 MAX_BYTES, MAX_NODES, MAX_PROCESSES, MAX_ALIASES = 1 << 16, 64, 16, 20
 DEFAULT_SCREEN = Screen((1920, 1080), (528, 297), 650)
+# Non-breaking spaces in UTF-8, from a web page or an e-mail. One between two words may be part of a name.
+_PASTED_SPACES = re.compile(rb"(?<![^\s:,\xa0])\xc2\xa0|\xc2\xa0(?=\xc2\xa0|[ #])")
+_BACKSLASHES = "In double quotes, a backslash changes the letter after it. Put a Windows path in single quotes."
 
 Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{1,32}$")]
 
@@ -45,6 +49,15 @@ class _Loader(yaml.SafeLoader):
         if self._aliases > MAX_ALIASES:
             raise UserError(f"There are more than {MAX_ALIASES} aliases (*name). Write their values out.")
         return super().compose_node(parent, index)
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """Values stay as typed where YAML would surprise: it takes 0650 for 424, and 2027-01-02 for no text."""
+        if isinstance(node, yaml.ScalarNode):
+            if node.style == '"' and re.search(r"[\x00-\x1f]", node.value):  # as "D:\test" holds a tab
+                raise UserError(f"Line {node.start_mark.line + 1}: {_BACKSLASHES}")
+            if node.tag.endswith(":timestamp") or re.fullmatch(r"0\d+|\d+(:\d+)+", node.value):
+                return node.value
+        return super().construct_object(node, deep)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         """PyYAML would keep only the last of two equal keys."""
@@ -89,9 +102,12 @@ def template(source: str, screen: Screen | None) -> str:
 
 def _parse(text: bytes, folder: str | None, checked: bool = True) -> tuple[Graph, GraphFile]:
     try:
-        content = yaml.load(text, _Loader)
+        content = yaml.load(_PASTED_SPACES.sub(b" ", text), _Loader)
     except (yaml.YAMLError, RecursionError, ValueError, LookupError, AttributeError) as error:  # as for `!!bool 2`
-        raise UserError(f"This is not valid YAML: {error}") from error
+        hint = _BACKSLASHES if "escape" in str(error) else "Indent with spaces, not tabs." * ("'\\t'" in str(error))
+        raise UserError(f"This is not valid YAML: {error}\n{hint}".strip()) from error
+    if content is None:
+        raise UserError("It is empty. `engine init DIR` writes a graph file.")
     if isinstance(content, dict) and content.get("screen") == dict.fromkeys(Screen.__struct_fields__):
         content["screen"] = None  # as `engine init` left it
     file: GraphFile = convert(content, GraphFile, "Top level")

@@ -40,7 +40,7 @@ def open_study(study: Path) -> None:
 def recover(study: Path, notify: Tell = warn, failed: set[str] | None = None) -> None:
     """Replay each session that was left open. A caller that polls passes the same `failed` every time."""
     failed = set() if failed is None else failed
-    for folder in sorted(study.glob("open/*")):
+    for folder in sorted(study.glob("open/*/")):
         if folder.name in failed:
             continue
         try:
@@ -81,6 +81,8 @@ def _restore(study: Path, folder: Path, notify: Tell) -> bool:
     try:
         if time.time() < folder.stat().st_mtime + ABANDONED_S and not began:
             return False
+        if not began and any(path.suffix != ".lock" for path in folder.iterdir()):
+            return False  # the user's own, in a folder that then became a study
     except FileNotFoundError:  # it has ended since, and a claim would open it again
         return False
     with session.claim(study, folder.name) as ours:

@@ -128,12 +128,13 @@ def match(
             f"None of the {len(labels)} labelled image ids has a usable reading in the study. "
             "`engine labels STUDY --out FILE` lists those that have one."
         )
-    usable = {each for each in found if not (labels[each] and each in stacks)}
+    # With only the normal stacks, the prevalence would be too low.
+    usable = found - stacks if any(labels[each] for each in found & stacks) else found
     index = np.flatnonzero([each in usable for each in ids])
     y = np.array([labels[ids[i]] for i in index], int)
     say(f"{len(found)} of {len(labels)} labels match: {len(y)} readings, {y.sum()} of them abnormal.")
     if count := len(found - usable):
-        say(f"Left out {count} positive stacks, whose label does not say which slices show the finding.")
+        say(f"Left out {count} stacks, since a positive label does not say which slices show the finding.")
     return index, y, np.unique([ids[i] for i in index], return_inverse=True)[1]
 
 

@@ -21,6 +21,7 @@ from models.train.networks import resize
 from models.train.patients import TEST, TRAIN, VALIDATION
 from models.train.recipe import Helper, Recipe
 from models.train.results import Example, Trained
+from nodes.labels.model import logit
 
 CURVE_SHARES = (0.125, 0.25, 0.5, 1.0)
 TRANSFERRED: tuple[Helper, ...] = ("salient_region", "diffusivity", "time")
@@ -76,7 +77,7 @@ class Classifiers:
         if transfer:
             results["transfer"] = {helper: self._transfer(helper) for helper in TRANSFERRED}
         scores = np.array(outcome["scores"])
-        examples = self._examples(network, scores)
+        examples = self._examples(network, scores, outcome["threshold"])
         return Trained(methods[0], network, outcome["threshold"], results, self.test, scores, examples)
 
     def run(self, method: str, seed: int, share: float = 1, recipe: Recipe | None = None) -> Trial:
@@ -184,11 +185,11 @@ class Classifiers:
         scores = head.decision_function(self.trainer.apply(network.pooled, self.test))
         return {"gaze_model": learned, "gaze_tl": metrics.auroc(self.truth, scores)}
 
-    def _examples(self, network: ImageOnly, scores: Any) -> list[Example]:
+    def _examples(self, network: ImageOnly, scores: Any, threshold: float) -> list[Example]:
         """From the lowest score to the highest, with the evidence for the abnormal class."""
         shown = np.argsort(scores)[np.unique(np.linspace(0, len(scores) - 1, 8).astype(int))]
         maps = self.trainer.apply(lambda batch: resize(network.activation(batch), batch["image"]), self.test[shown])
-        heat = (maps[:, 1] - maps[:, 0]).clip(0)
+        heat = (maps[:, 1] - maps[:, 0] - logit(threshold)).clip(0)
         return [
             Example(self.test[i], f"{scores[i]:.2f}; {self.judge.replace('_', ' ')} {int(self.truth[i])}", each)
             for i, each in zip(shown, heat / (heat.max() + 1e-9), strict=True)

@@ -1,6 +1,8 @@
 """Keeping each patient's images on one side of the split."""
 
 import hashlib
+import re
+import unicodedata
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from engine.arrays import Bools
-from engine.files.table import table_with
+from engine.files.labels import list_with
 from models.train.recipe import Recipe
 
 TRAIN, VALIDATION, TEST = PARTS = "train", "validation", "test"
@@ -19,14 +21,24 @@ LEFT_OUT = "left out"  # of a group that has examples in a given test set
 
 
 def read_patients(path: Path) -> dict[str, str]:
-    """The patient by `image_id`. An image whose patient is empty is left out."""
-    table = table_with(path, "image_id", "patient")
+    """The patient by image or case. One whose patient is empty is left out.
+
+    `P7` and `p7` are one patient, as are `007` and the `7` that a spreadsheet makes of it.
+    """
+    table, name = list_with(path, "patient")
     text = table.text
     patients: dict[str, str] = {}
-    for chunk in table.chunks(["image_id", "patient"]):
-        rows = zip(chunk.ids("image_id").to_pylist(), chunk.ids("patient").to_pylist(), chunk.lines, strict=True)
-        for image_id, patient, line in rows:
-            if patient and patients.setdefault(image_id, patient) != patient:
+    spellings: dict[str, str] = {}
+    for chunk in table.chunks([name, "patient"]):
+        rows = zip(chunk.ids(name).to_pylist(), chunk.ids("patient").to_pylist(), chunk.lines, strict=True)
+        for image_id, typed, line in rows:
+            if not typed:
+                continue
+            if not image_id:
+                raise text.error(f"this patient has no `{name}`. Fill it in or delete the row.", line)
+            plain = re.sub(r"[\s\u200b]|^0+(?=\d)|(?<=\d)\.0$", "", unicodedata.normalize("NFKC", typed).casefold())
+            patient = spellings.setdefault(plain, typed)
+            if patients.setdefault(image_id, patient) != patient:
                 raise text.error("an earlier row gives this image another patient. Keep one of them.", line)
     if not patients:
         raise text.error("it has a header but no patients.")

@@ -60,10 +60,14 @@ class Segmenters:
             gaze, expert = (np.mean([_lesion_dice(run) for run in outcomes[arm]], 0) for arm in ("gaze", "expert"))
             results["equivalence"] = metrics.tost(gaze - expert, EQUIVALENCE_BOUND) | {"bound": EQUIVALENCE_BOUND}
         scores = np.array(outcome["dice"])
-        shown = np.argsort(scores)[np.unique(np.linspace(0, len(scores) - 1, 8).astype(int))]
+        telling = np.flatnonzero(np.logical_or(outcome["has_lesion"], scores < 1))  # not normal ones left empty
+        order = telling[np.argsort(scores[telling])] if len(telling) else np.arange(len(scores))
+        shown = order[np.unique(np.linspace(0, len(order) - 1, 8).astype(int))]
         maps = self.trainer.apply(network.probability, self.test[shown])[:, 0]
         examples = [
-            Example(self.test[i], f"Dice {scores[i]:.2f}", each >= THRESHOLD)
+            Example(
+                self.test[i], f"Dice {scores[i]:.2f}" if outcome["has_lesion"][i] else "No lesion", each >= THRESHOLD
+            )
             for i, each in zip(shown, maps, strict=True)
         ]
         return Trained("gaze", network, THRESHOLD, results, self.test, scores, examples)

@@ -41,6 +41,13 @@ def fit_labels(
     open_study(study)
     known = None
     if labels:
-        known, unknown = Names(study, ImageFolder.if_known(study, images)).match_labels(read_labels(labels), "--labels")
+        names, given = Names(study, ImageFolder.if_known(study, images)), read_labels(labels)
+        of_several = {name for name in given if len(names.resolve(name, "--labels")) > 1}
+        if any(given[name] for name in of_several):  # with only the normal ones, the prevalence would be too low
+            problem = f"{len(of_several)} labels are of cases with several images, and do not say which is abnormal."
+            if not (given := {name: label for name, label in given.items() if name not in of_several}):
+                raise UserError(f"{problem} Label each image; `engine images STUDY --out FILE.csv` lists them.")
+            print(f"{problem} They are left out.")
+        known, unknown = names.match_labels(given, "--labels")
         check_matches(known, unknown, "--labels", print)
     fit_study(study, known, out, gaze_ws=method is Method.GAZE_WS, prevalence=prevalence)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from engine.app.report.cases import Counted, codes, numbers
+from engine.app.report.cases import Counted, codes, numbers, task_name
 from engine.arrays import Ints
 from models.metrics import Estimate, alpha, auroc_interval, kappa
 
@@ -16,10 +16,10 @@ PAIRED_READERS = 12  # those with the most labels; 66 pairs
 
 
 def between_readers(rows: pa.Table, column: str, max_rows: int) -> dict[str, Any] | None:
-    """None if no two readers have labelled the same case. Of a reader's repeats, the last one counts."""
+    """None if no two readers have labelled one case under one condition. Of a reader's repeats, the last counts."""
     rows = rows.filter(pc.is_valid(rows[column]))
-    labels = rows.group_by(["reader_id", "case_id"], use_threads=False).aggregate([(column, "last")])
-    item, reader = codes(labels["case_id"]), codes(labels["reader_id"])
+    labels = rows.group_by(["reader_id", "case_id", "condition"], use_threads=False).aggregate([(column, "last")])
+    item, reader = codes(labels["case_id"], labels["condition"]), codes(labels["reader_id"])
     label = labels[f"{column}_last"].to_numpy()
     n_labels, ones = np.bincount(item), np.bincount(item, label).astype(np.int64)
     if not (shared := n_labels > 1).any():
@@ -45,7 +45,10 @@ def between_readers(rows: pa.Table, column: str, max_rows: int) -> dict[str, Any
         "pairs": pairs,
         "all_paired": reader.max() < PAIRED_READERS,
         "n_split": len(split),
-        "split": [(labels["case_id"][row_of[i]].as_py(), ones[i], n_labels[i] - ones[i]) for i in split[:max_rows]],
+        "split": [
+            (task_name(labels.slice(row_of[i], 1).to_pylist()[0]), ones[i], n_labels[i] - ones[i])
+            for i in split[:max_rows]
+        ],
     }
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +23,7 @@ FEATURES = {
     "duration_mean_s": "Mean fixation (s)",
 }
 OF_CASE = (
-    *("case_key", "case_id", "session_id", "reader_id", "origin", "n_images", "start_s", "end_s", "flags"),
+    *("case_key", "case_id", "condition", "session_id", "reader_id", "origin", "n_images", "start_s", "end_s", "flags"),
     *("valid_share", "rate_hz", "rms_s2s_deg", "time_spent_s", "n_fixations"),
     *("reader_label", "weak_label", "p_abnormal", "abstain_reason"),
 )
@@ -66,6 +67,11 @@ def _with(rows: pa.Table, columns: Sequence[str]) -> pa.Table:
     """A graph may lack the nodes that make some of them."""
     present, empty = set(rows.column_names), pa.nulls(len(rows), pa.float64())
     return pa.table({name: rows[name] if name in present else empty for name in columns})
+
+
+def task_name(row: dict[str, Any]) -> str:
+    """A case that is read under two conditions is two tasks."""
+    return f"{row['case_id']} ({row['condition']})" if row["condition"] else str(row["case_id"])
 
 
 def numbers(table: pa.Table, column: str) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from engine.app.report.cases import Counted, codes, median, numbers
+from engine.app.report.cases import Counted, codes, median, numbers, task_name
 from engine.arrays import Floats
 from engine.runtime.access import read_table
 from engine.study.catalogue import Identities
@@ -37,17 +37,17 @@ class Progress:
         self.n_read = len(pc.unique(looks["case_id"]))
         identities = Identities(study)  # it lists none unless `engine view` gave the readers a worklist
         self.n_listed = len(set(map(identities.usual_id, identities.listed)))
-        self.n_images = max(self.n_read, self.n_listed)
+        self.n_conditions = len(pc.unique(looks["condition"]))
         self.quality = _quality(looks)
 
         # A reader's task on an image is done by any usable reading of it; otherwise the last one stands for it.
-        task, usable = codes(looks["reader_id"], looks["case_id"]), numbers(looks, "usable")
+        task, usable = codes(looks["reader_id"], looks["case_id"], looks["condition"]), numbers(looks, "usable")
         done = np.bincount(task, usable) > 0
         last = len(task) - 1 - np.unique(task[::-1], return_index=True)[1]
         repeat = looks.take(last[~done]).sort_by([("reader_id", "ascending"), ("case_id", "ascending")])
-        repeat = repeat.select(["case_key", "reader_id", "case_id", "valid_share", "flags"]).to_pylist()
+        repeat = repeat.select(["case_key", "reader_id", "case_id", "condition", "valid_share", "flags"]).to_pylist()
         for row in repeat:
-            row["flags"] = row["flags"] or ["no_dwell"]
+            row |= {"flags": row["flags"] or ["no_dwell"], "name": task_name(row)}
         self.n_repeat, self.repeat = len(repeat), repeat[:max_rows]
         counts = Counter(flag for row in repeat for flag in row["flags"]).most_common(max_rows)
         self.reasons = [(flag, count, REASONS.get(flag, "")) for flag, count in counts]
@@ -62,6 +62,8 @@ class Progress:
 
         reader = codes(looks["reader_id"])
         self.n_readers = int(reader.max()) + 1
+        most_tasks = int(np.bincount(reader[np.unique(task, return_index=True)[1]]).max())
+        self.n_images = max(self.n_read, self.n_listed, most_tasks)
         self.readers = []
         for number in np.argsort(-np.bincount(reader), kind="stable")[:max_rows]:
             own = np.flatnonzero(reader == number)

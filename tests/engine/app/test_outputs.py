@@ -5,10 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import pyarrow.csv
 import pytest
 
-from engine import read_table
+from engine import Event, read_table
 from engine.app.report.agreement import between_readers
 from engine.app.report.cases import Counted
 from engine.corrections import counted_cases
@@ -148,3 +150,42 @@ def test_the_last_answer_is_that_of_the_last_import(tmp_path, by_hash):
     assert between_readers(Counted(study).rows, "reader_label", 9)["n_split"] == ("R1,0" in texts[-1])
     engine("process", study, "--out", tmp_path / "replayed")
     assert counted_cases(tmp_path / "replayed")["session_id"][-1].as_py() == last
+
+
+def test_a_folder_of_the_users_in_a_new_study_is_not_taken_for_a_session(tmp_path):
+    (theirs := tmp_path / "open" / "cases").mkdir(parents=True)
+    (theirs / "list.txt").write_text("mine")
+    os.utime(theirs, (0, 0))
+    create_study(tmp_path)
+    recovery.open_study(tmp_path)
+    assert contents(theirs) == {Path("list.txt"): b"mine"}
+
+
+def test_an_export_gives_a_marked_image_one_id_and_says_what_is_practice_or_unanswered(made, tmp_path):
+    images = shutil.copytree(made.images, tmp_path / "images")
+    shutil.copy(images / "case1.png", images / "copy.png")
+    first = image_on(0, "case1", size_px=(64, 48), practice=True), off(1, label=1)
+    second = image_on(1, "copy", size_px=(64, 48)), Event.of(1.5, "mark", x_px=1, y_px=2), off(2)
+    study = record(tmp_path / "study", [*first, *second, gaze([(600, 340, 0.5), (900, 340, 0.5)] * 2)], images)
+    engine("export", study, "--out", tmp_path / "csv")
+    marks, answers = (pyarrow.csv.read_csv(tmp_path / f"csv/{name}.csv").to_pylist() for name in ("marks", "answers"))
+    assert [(row["image_id"], row["practice"]) for row in marks] == [("case1", False)]
+    assert [row["practice"] for row in answers] == [True]
+    assert "without a `reader_label`: 1" in engine("export", study, "--format", "png", "--out", tmp_path / "png").stderr
+    assert b"no answer from the reader" in next(tmp_path.glob("png/*.png")).read_bytes()
+
+
+def test_labels_of_exams_do_not_skew_the_prevalence(tmp_path):
+    """An abnormal exam does not say which image to learn from, so the normal exams must go too."""
+    events = []
+    for number in range(12):
+        for i in range(1 + (number > 3)):
+            events.append(
+                image_on(number, f"{number}-{i}", case_id=f"c{number}", pane=i, rect_px=(900 * i, 0, 900, 900))
+            )
+        events.append(off(number + 0.99))
+    points = [point for n in range(12) for point in [(100 + 50 * n, 340, 0.3), (300, 600, 0.3), (1300, 340, 0.4)]]
+    study, labels = record(tmp_path / "study", [*events, gaze(points)]), tmp_path / "labels.csv"
+    labels.write_text("case_id,label\n" + "".join(f"c{number},{number % 2}\n" for number in range(12)))
+    said = engine("fit", "labels", study, "--labels", labels, "--out", tmp_path / "model.json").stdout
+    assert "4 readings, 2 of them abnormal" in said

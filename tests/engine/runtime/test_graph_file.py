@@ -68,3 +68,21 @@ def test_publishing_beyond_this_machine_is_refused_before_anything_starts(tmp_pa
     done = engine("run", write_graph(tmp_path, "simulated"), "--publish", "tcp://0.0.0.0:5555", check=False)
     assert (done.returncode, "only on this machine" in done.stderr) == (1, True)
     assert not list(tmp_path.glob("study/journals/*"))
+
+
+def test_a_graph_file_as_people_type_it(tmp_path):
+    def load(old, new):
+        (tmp_path / "graph.yaml").write_text(graph_file.template("lsl", SCREEN).replace(old, new), "utf-8")
+        return graph_file.load(tmp_path / "graph.yaml")[1]
+
+    assert load("  ", "\xa0\xa0") == load(": ", ":\xa0") == load("", "")
+    for name in "2027-01-02", "007", "D:\\test":
+        assert load("study: study", f"study: {name}").study == name
+    for old, new, message in (
+        ("distance_mm: 650", "distance_mm: 0650", "0650"),
+        ("study: study", r'study: "D:\test"', "single quotes"),
+        ("study: study", r'study: "C:\Users"', "single quotes"),
+        ("  distance_mm", "\tdistance_mm", "not tabs"),
+    ):
+        with pytest.raises(UserError, match=message):
+            load(old, new)

@@ -122,10 +122,11 @@ def test_cross_validation_keeps_an_images_readings_together():
     assert not cross_validate(Spy(), np.arange(40), (images < 3).astype(int), images).any()
 
 
-def test_a_positive_stack_labels_no_slice():
+def test_a_positive_stack_labels_no_slice_and_takes_the_normal_stacks_along():
     readings = pa.table({"image_id": ["sick", "sick", "well", "well", "flat"], "slice": [1, 2, 1, 2, None]})
     index, y, _ = match(readings[1:], {"sick": 1, "well": 0, "flat": 1}, stacks_of(readings), print)
-    assert (index.tolist(), y.tolist()) == ([1, 2, 3], [0, 0, 1])
+    assert (index.tolist(), y.tolist()) == ([3], [1])
+    assert match(readings, {"well": 0, "flat": 1}, stacks_of(readings), print)[1].tolist() == [0, 0, 1]
 
 
 @pytest.mark.parametrize(

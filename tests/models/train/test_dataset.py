@@ -141,6 +141,8 @@ def test_ids_that_match_nothing_are_refused(made):
 def test_patients_are_read_as_people_save_them(tmp_path):
     (tmp_path / "p.csv").write_text("Our list\nImage ID;Patient\na;007\n\nb;\nc;007\n")
     assert read_patients(tmp_path / "p.csv") == {"a": "007", "c": "007"}
+    (tmp_path / "p.csv").write_text("case_id,patient\na,007\nb,7\nc,7.0\nd,P 7\ne,p\xa07\nf,70\n", "utf-8")
+    assert list(read_patients(tmp_path / "p.csv").values()) == ["007", "007", "007", "P 7", "P 7", "70"]
     (tmp_path / "p.csv").write_text("image_id,patient\na,1\na,2\n")
     with pytest.raises(UserError, match="another patient"):
         read_patients(tmp_path / "p.csv")

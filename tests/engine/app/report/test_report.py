@@ -169,3 +169,13 @@ def test_alpha_weighs_images_by_their_readers_and_its_interval_narrows():
     assert metrics.alpha(zeros, ones).value == pytest.approx(1 - 7 * 1 / 16)
     few, many = (metrics.alpha(np.tile(zeros, n), np.tile(ones, n)) for n in (10, 1000))
     assert few.low < many.low < many.value < many.high < few.high
+
+
+def test_a_case_under_another_condition_is_no_repeat(tmp_path):
+    aided, unaided = {"condition": "aided"}, {"condition": "unaided"}
+    add_session(tmp_path, read("R1", ("a", 0, unaided), ("a", 1, aided), ("b", "lost", unaided), ("b", 1, aided)))
+    add_session(tmp_path, read("R2", ("a", 1, aided), ("a", 0, unaided)))
+    cases = Counted(tmp_path)
+    found, progress = agreement.between_readers(cases.clean, "reader_label", 9), Progress(tmp_path, cases, 9)
+    assert (found["n"], found["n_split"]) == (2, 0)
+    assert ([row["name"] for row in progress.repeat], progress.n_images) == (["b (unaided)"], 4)
