@@ -48,7 +48,7 @@ def test_an_error_names_the_node_the_setting_and_the_fix(tmp_path, changes, word
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("", "Top level"),
+        ("", "is empty"),
         ("nodes: [", "not valid YAML"),
         (graph_file.template("lsl", SCREEN) + "  dwell:\n", "'dwell' appears twice"),
         (graph_file.template("lsl", SCREEN).replace("650", "65"), "distance_mm"),
