@@ -8,9 +8,10 @@ import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
-from engine.files.asc_images import Drawing, Timeline, drawn_in, loaded_in_all
+from engine.files.asc_images import TOGETHER_MS, Drawing, Timeline, drawn_in, loaded_in_all
 from engine.files.recording import Request
 from engine.files.shown import IMAGE_ENDING, Shown, file_name, naming_variable, unnamed
 
@@ -86,7 +87,7 @@ def _timeline(block: _Block, shows: dict[_Trial | None, Timeline]) -> Timeline:
 
 def _cut(sent: list[Sent]) -> tuple[list[_Block], list[_Trial]]:
     """The blocks, and the trials that were recorded in them."""
-    opener = next((kind for kind in _OPENERS if any(s.is_message and kind.match(s.text) for s in sent)), None)
+    opener = _opener(sent)
     blocks: list[_Block] = []
     trials: list[_Trial] = []
     said: list[tuple[int, bool, str, Sent]] = []  # the latest trial, whether it is over, the variable and its value
@@ -116,6 +117,18 @@ def _cut(sent: list[Sent]) -> tuple[list[_Block], list[_Trial]]:
         if 0 <= (number := number + (over and name in first - last)) < len(trials):
             trials[number].said[name].append(value)
     return blocks, [trial for trial in trials if trial.start_ms < math.inf]
+
+
+def _opener(sent: list[Sent]) -> re.Pattern[str] | None:
+    """The message that starts each trial. Some scripts send it after each instead, where it starts nothing."""
+    edges = [i for i, each in enumerate(sent) if not each.is_message]
+    for kind in _OPENERS:
+        marks = [i for i, each in enumerate(sent) if each.is_message and kind.match(each.text)]
+        if marks and not (
+            len(edges) > 1 and marks[0] > edges[1] and marks[-1] > edges[-1] and 2 * len(marks) == len(edges)
+        ):
+            return kind
+    return None
 
 
 def _settle(block: _Block) -> None:
@@ -170,7 +183,8 @@ def _named(request: Request, values: list[Sent], variable: str) -> list[tuple[fl
     named = [(each.t_ms, name) for each in values if (name := file_name(each.text)) not in ("", ".", "NA", "None")]
     if len({name for _, name in named}) < 2:
         return [(-math.inf, name) for _, name in named[:1]]
-    if variable.endswith(" ") and not _OFFSET.search(variable):
-        return sorted(named)
+    in_turn = all(later[0] - earlier[0] > TOGETHER_MS for earlier, later in pairwise(named))
+    if variable.endswith(" ") and in_turn and not _OFFSET.search(variable):
+        return named
     request.note(f"Some trials have several images in `{variable.strip()}`, and do not say when each was shown.")
     return []

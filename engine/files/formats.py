@@ -30,6 +30,7 @@ _TABLES = (
     (smi.is_idf, smi.read_idf),
     (smi.is_raw_data, smi.read_raw_data),
     (smi.is_events, smi.read_events),
+    (smi.is_event_file, smi.read_event_file),
     (dumps.is_old_tobii, dumps.read_old_tobii),
     (dumps.is_new_tobii, dumps.read_new_tobii),
     (dumps.is_validation, dumps.read_validation),
@@ -130,11 +131,13 @@ def _stand_ins(file: Path, columns: Mapping[str, str], wanted: bool) -> list[Pat
 
 
 def _read_elsewhere(file: Path) -> bool:
-    """BIDS events are read with their gaze. Gazepoint, Studio 2 and Karargyris et al. give samples and fixations."""
+    """BIDS events are read with their gaze. Others give samples and fixations, of which one is read."""
     if file.name.endswith("_events.tsv"):
         return file.name.startswith(("sub-", "task-"))
     if file.name.endswith("_fixations.csv"):
         return file.with_name(file.name.replace("_fixations.csv", "_all_gaze.csv")).exists()
     if file.name.endswith(("-Fixation-Data.tsv", "-Event-Data.tsv")):
         return file.with_name(f"{file.name.rsplit('-', 2)[0]}-All-Data.tsv").exists()
+    if file.name.endswith(("Events.txt", "events.txt")):
+        return any(file.with_name(file.name[:-10] + name).exists() for name in ("Samples.txt", "samples.txt"))
     return file.name == "eye_gaze.csv" and file.with_name("fixations.csv").exists()

@@ -10,7 +10,7 @@ from engine.images.image import same_shape
 
 IMAGE_ENDING = r"\.(?:png|jpe?g|bmp|gif|tiff?|webp|pcx|dcm|dicom|ima|nii(?:\.gz)?)"
 FILLS_SCREEN = "It does not say where images lay, so each is taken to fill the screen. --placement says otherwise."
-UNPLACED = "unplaced"  # the flag of a reading whose image cannot have lain where it is taken to lie
+UNPLACED = "unknown_position"  # the flag of a reading whose image cannot have lain where it is taken to lie
 
 
 class Shown(NamedTuple):

@@ -1,11 +1,13 @@
-"""SMI's text exports: samples from the IDF Converter or BeGaze, and BeGaze's raw data and event statistics."""
+"""SMI's text exports: samples and events from iView's tools, and BeGaze's raw data and event statistics."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 
 from engine.files.fixations import Rows, durations, fixation_recording, from_screen
 from engine.files.recording import Recording, Request
@@ -149,3 +151,43 @@ def read_events(request: Request, table: Table) -> Recording:
             )
 
     return fixation_recording("SMI BeGaze events", request, parts(), partial(from_screen, request))
+
+
+def is_event_file(table: Table) -> bool:
+    return table.keys[:8] == ["event_type", "trial", "number", "start", "end", "duration", "location_x", "location_y"]
+
+
+def read_event_file(request: Request, table: Table) -> Recording:
+    """From the Event Detector: microseconds, and rows of several kinds. A user event's text stands under `End`."""
+    table = Table(table.text, table.names[:8] + [""] * 32, table.separator, table.header_line)
+    table.short_rows, reader_id = True, table.stated("Subject")
+    cues = defaultdict[str, list[tuple[float, str]]](list)  # by trial
+    eyes = Counter[str]()
+    for chunk in table.chunks(["event_type", "trial", "start", "end"]):
+        eyes.update(chunk.where(chunk.matches("event_type", "fixation.*")).ids("event_type").to_pylist())
+        chunk = chunk.where(chunk.matches("event_type", "userevent"))
+        trials, texts = chunk.ids("trial").to_pylist(), chunk.ids("end").to_pylist()
+        for trial, t_us, text in zip(trials, chunk.numbers("start"), texts, strict=True):
+            cues[trial] += [(t_us, file_name(found[1]))] if (found := _STIMULUS.fullmatch(text)) else []
+
+    def shown(trial: str, t_us: float) -> tuple[str, str] | None:
+        """The image and the trial. None ahead of the trial's first stimulus."""
+        earlier = [name for start_us, name in cues[trial] if start_us <= t_us]
+        return (earlier[-1], f"{trial}\n{len(earlier)}") if earlier else None if cues[trial] else ("", trial)
+
+    def parts() -> Iterator[Rows]:
+        eye = max(eyes, key=eyes.__getitem__, default="fixation")  # one, or all dwell would count twice
+        for chunk in table.chunks(table.keys[:8]):
+            chunk = chunk.where(chunk.matches("event_type", re.escape(eye)))
+            middles_us = chunk.numbers("start", required=True) + durations(chunk, "duration") / 2
+            found = list(map(shown, chunk.ids("trial").to_pylist(), middles_us))
+            chunk = chunk.where(np.array(list(map(bool, found)), bool))
+            images, trials = (pa.array([each[i] for each in found if each], pa.string()) for i in (0, 1))
+            yield Rows.of(
+                *(images, chunk.ids(None, reader_id), trials),
+                xy=chunk.points("location_x", "location_y")[:, 0],
+                duration_s=chunk.numbers("duration") / 1e6,
+                start_s=chunk.numbers("start") / 1e6,
+            )
+
+    return fixation_recording("SMI events", request, parts(), partial(from_screen, request))

@@ -47,8 +47,9 @@ def headers(text: Text) -> Iterator["Table"]:
             if separator in line:
                 names = _cells(line, separator)
                 # Some programs end only the header, or only the rows, with a separator.
-                row = next((_cells(r, separator) for r in lines[number:] if r.strip(" " + SEPARATORS)), names)
-                while len(names) > len(row) and not names[-1].strip():
+                below = (_cells(r, separator) for r in lines[number:] if r.strip(" " + SEPARATORS))
+                row, *more = list(islice(below, 5)) or [names]
+                while len(names) > max(map(len, [row, *more])) and not names[-1].strip():
                     names.pop()
                 if not "".join(row[len(names) :]).strip():
                     names += [""] * (len(row) - len(names))
@@ -174,9 +175,10 @@ class Table:
         if "\n" in row or row.count('"') % 2:
             return None
         if missing > 0:
-            return row + self.separator * missing if self.short_rows else None
+            return row + self.separator * missing if self.short_rows or not "".join(self.names[-missing:]) else None
         # Among commas, one cell too many may be a decimal comma.
-        return row[:missing] if self.separator != "," and row.endswith(self.separator * -missing) else None
+        extra = re.search(rf'(?:{re.escape(self.separator)}(?:"")?){{{-missing}}}$', row)
+        return row[: extra.start()] if extra and self.separator != "," else None
 
 
 def _floats(cells: pa.Array) -> Floats | None:

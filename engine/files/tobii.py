@@ -53,8 +53,8 @@ class Export:
                 "it comes from a head-worn tracker. Its positions are the scene camera's, not a screen's."
             )
         self.request, self.table = request, table
-        self.studio = not table.find("recording_timestamp.*", "participant_name", "eye_movement_type.*")
-        table.short_rows = self.studio and table.separator == "\t"
+        pro_lab = table.find("recording_timestamp.*", "participant_name", "eye_movement_type.*")
+        table.short_rows = self.studio = bool(table.find(".*_adcs.*") or not pro_lab)
         self.time = self.find("recording timestamp(_s|_ms|_us)?", "timestamp")
         self.media = self.find("image_id", "(presented )?media name", "stimuliname")
         self.stimulus = self.find("presented stimulus name")
@@ -78,7 +78,7 @@ class Export:
         events = [] if sensor or validity else list(filter(None, map(self.find, kinds)))
         for chunk in self.table.chunks([sensor, validity, *events, *columns]):
             if sensor:
-                chunk = chunk.where(chunk.matches(sensor, "eye ?tracker"))
+                chunk = chunk.where(chunk.matches(sensor, "eye.?tracker"))
             elif validity:
                 chunk = chunk.where(~chunk.matches(validity, "|na|nan"))
             for column in events:
@@ -230,6 +230,6 @@ def _geometry(export: Export, time: str, distances: list[str]) -> dict[str, Any]
             found["size_mm"] = tuple(
                 (np.multiply(size_px, mm_per_px[0] if export.studio else mm_per_px)).round().tolist()
             )
-    if (distances_mm > 0).any():
-        found["distance_mm"] = round(float(np.median(distances_mm[distances_mm > 0])))
+    if (measured := distances_mm > 150).any():
+        found["distance_mm"] = round(float(np.median(distances_mm[measured])))
     return found

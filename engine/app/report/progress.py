@@ -26,7 +26,7 @@ REASONS = {
     "bad_event": "A viewer event was malformed.",
     "clock_step": "The tracker's clock jumped.",
     "foreign_clock": "Gaze and events were stamped by different clocks.",
-    "unplaced": "The file does not say where the image lay. Import it again with --images or --placement.",
+    "unknown_position": "The file does not say where the image lay. Import it again with --images or --placement.",
     "no_dwell": "No fixation fell on the image.",
 }
 

@@ -381,6 +381,21 @@ def begaze_events(folder):
     return table(folder / "Event Statistics - Single.txt", header, rows, "\t")
 
 
+def smi_events(folder):
+    head = (
+        "[BeGaze]\nSample Rate:\t120\nSubject:\tP0\n\nTable Header for Fixations:\n"
+        "Event Type,Trial,Number,Start,End,Duration,Location X,Location Y,Dispersion X,Dispersion Y\n\n"
+        "Table Header for User Events:\nEvent Type,Trial,Number,Start,Description\n\n"
+    )
+    rows = [("UserEvent", 1, 1, 0, "# Message: a.png")]
+    for i, (x, y, t, d) in enumerate(FIXATIONS, 1):
+        times = [round(1e6 * value) for value in (t, t + d, d)]
+        rows += [(f"Fixation {eye}", 1, i, *times, x * 1920, y * 1080, 47, 48) for eye in "LR"]
+        rows += [("Saccade L", 1, i, *times, *[1.5] * 11), ("Blink L", 1, i, *times)]
+    path = table(folder / "P0 Events.txt", "", rows)
+    return write(path, head + path.read_text())
+
+
 def prolab_fixations(folder):
     header = (
         "Recording timestamp [ms],Sensor,Participant name,Presented Stimulus name,Eye movement type,"
@@ -395,4 +410,13 @@ def prolab_fixations(folder):
     return table(folder / "prolab.tsv", header, rows, "\t")
 
 
-FIXATION_FORMATS = [plain_fixations, report, begaze_events, prolab_fixations, gazepoint_fixations, karargyris, reflacx]
+FIXATION_FORMATS = [
+    plain_fixations,
+    report,
+    begaze_events,
+    smi_events,
+    prolab_fixations,
+    gazepoint_fixations,
+    karargyris,
+    reflacx,
+]

@@ -102,6 +102,7 @@ STYLES = {
     "named ahead of the mark": lambda name: [f"{VAR} pic {name}", "TRIALID 1", "[", 30, "]"],
     "named after the result": lambda name: ["TRIALID 1", "[", 30, "]", "TRIAL_RESULT 0", f"{VAR} pic {name}"],
     "named in the mark": lambda name: [f"TRIALID 7 {name}", "[", 30, "]"],
+    "marked afterwards": lambda name: ["[", 30, "]", "TRIALID 1", f"{VAR} pic {name}", "TRIAL_RESULT 0"],
     "no marks, named ahead": lambda name: [f"{LOAD} FILL {name}", "[", 30, "]"],
     "no marks, named after": lambda name: ["[", 30, "]", f"{LOAD} FILL {name}"],
     "no marks, a free message": lambda name: ["[", f"Stimulus {name} shown", 30, "]"],
@@ -166,7 +167,7 @@ def test_an_image_without_a_size_has_its_own(tmp_path, load, rect_px):
     path = script(tmp_path, "TRIALID 1", "[", f"{LOAD} {load}", f"{LOAD} CENTER cross.png 960 540", 10, "]")
     result = read(path, images=tmp_path)
     assert ([image["rect_px"] for image in result.images], result.flags) == ([rect_px], [])
-    assert read(path).flags == ["unplaced"]
+    assert read(path).flags == ["unknown_position"]
 
 
 @pytest.mark.parametrize(
@@ -181,7 +182,7 @@ def test_an_image_without_a_size_has_its_own(tmp_path, load, rect_px):
 def test_placement_says_where_a_named_image_lay(tmp_path, placement, rect_px):
     Image.new("L", (500, 500)).save(tmp_path / "a.png")
     result = read(script(tmp_path, "[", 10, "]", f"{VAR} pic a.png"), images=tmp_path, placement=placement)
-    assert (result.images[0]["rect_px"], result.flags) == (rect_px, [] if placement else ["unplaced"])
+    assert (result.images[0]["rect_px"], result.flags) == (rect_px, [] if placement else ["unknown_position"])
 
 
 def test_images_side_by_side_are_panes_of_one_case(tmp_path):

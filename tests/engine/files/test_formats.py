@@ -30,7 +30,7 @@ def test_samples_are_seconds_and_screen_pixels(make, tmp_path, blocks):
 def test_fixations_are_seconds_and_shares_of_the_image(make, tmp_path):
     result = read(make(tmp_path))
     (look,) = result.looks
-    assert (look.image_id, result.screen) == ("a", None)
+    assert (look.image_id.removesuffix(".png"), result.screen) == ("a", None)
     assert_allclose(np.transpose([look.x, look.y, look.start_s, look.duration_s]), makers.FIXATIONS)
 
 
@@ -116,9 +116,11 @@ def test_reflacx_refuses_an_image_of_unknown_size(tmp_path):
 
 def test_a_folder_gives_each_recording_once(tmp_path):
     makers.gazepoint_fixations(tmp_path)
+    makers.smi_events(tmp_path)
     write(tmp_path / "notes.txt", "hello")
     write(tmp_path / ".hidden" / "a.csv", "hello")
-    wanted = [write(tmp_path / "broken.csv", "hello"), makers.report(tmp_path), makers.gazepoint(tmp_path)]
+    wanted = [makers.smi(tmp_path), write(tmp_path / "broken.csv", "hello")]
+    wanted += [makers.report(tmp_path), makers.gazepoint(tmp_path)]
     assert expand(tmp_path) == wanted
     assert expand(tmp_path / "notes.txt") == [tmp_path / "notes.txt"]
 
