@@ -32,6 +32,8 @@ class Desk:
         )
         if not self._paths:
             raise UserError("The image folder holds no DICOM, NIfTI, PNG or JPEG image. Check its path.")
+        if images_folder(link.study) is None:  # only now is it known to hold images
+            images_folder(link.study, self._root)
         looking_up = worklist.read_before, link.study, header.session_id, header.origin, settings.repeat_flagged
         read = station.wait(station.pool.submit(*looking_up)) | link.answered
         self._images = ImageFolder(self._root, link.study)
@@ -146,7 +148,7 @@ class Desk:
 
 def _folders(study: Path, given: Path | None) -> tuple[Path, Path]:
     """The study's image folder, from which pseudonyms' paths start, and the part of it to read."""
-    root = images_folder(study) or images_folder(study, given)
+    root = images_folder(study) or given
     if root is None:
         raise UserError("The study has no image folder yet. Name one: engine view DIR")
     root, folder = root.resolve(), (given or root).resolve()

@@ -1,6 +1,8 @@
 import json
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from engine.app.cli.view import view
 from engine.errors import UserError
 from engine.images import ImageFolder, open_image
 from engine.study.catalogue import Catalogue
+from engine.study.private import images_folder
 from nodes.viewer import worklist
 from nodes.viewer.hanging import Hanging
 from tests import dicoms
@@ -106,3 +109,13 @@ def test_without_qt_the_command_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "PySide6", None)
     with pytest.raises(UserError, match=r'pip install "\.\[viewer\]"'):
         view()
+
+
+def test_a_folder_without_images_is_not_remembered(tmp_path):
+    desk = pytest.importorskip("nodes.viewer.desk", exc_type=ImportError)  # it needs Qt
+    link = SimpleNamespace(study=tmp_path / "study", header=None)
+    with ThreadPoolExecutor() as pool, pytest.raises(UserError, match="holds no"):
+        desk.Desk(
+            SimpleNamespace(link=link, settings=None, pool=pool, say=print, wait=lambda f, _: f.result()), tmp_path
+        )
+    assert images_folder(link.study) is None
