@@ -7,6 +7,7 @@ import msgspec
 
 from engine.messages import Case, Reading
 from engine.node import Node, Run
+from nodes.resolution import Resolution
 
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Positive = Annotated[float, msgspec.Meta(ge=0)]
@@ -24,6 +25,7 @@ class Quality(Node):
 
     def start(self, run: Run) -> None:
         self._run, self._warned = run, False
+        self._resolution = Resolution(run.graph.screen) if run.graph.screen and run.origin != "mouse" else None
 
     def process(self, message: Reading | Case) -> Iterator[Reading | Case]:
         row = message.row
@@ -36,6 +38,7 @@ class Quality(Node):
             "low_rate": (row["rate_hz"] or 0) < self.min_rate_hz * row["valid_share"],
             "noisy": (row["rms_s2s_deg"] or 0) > self.max_rms_s2s_deg,
             "unplaced": (row.get("unplaced_share") or 0) > self.max_unplaced_share,
+            "wrong_resolution": self._has_wrong_resolution(message),
         }
         if faults["off_screen"] and not self._warned:
             self._warned, (width, height) = True, self._run.screen.size_px
@@ -44,3 +47,17 @@ class Quality(Node):
                 f"uses the same resolution as the engine ({width}x{height})."
             )
         yield message.with_columns(flags=row["flags"] + [flag for flag, found in faults.items() if found])
+
+    def _has_wrong_resolution(self, message: Reading | Case) -> bool:
+        if self._resolution and isinstance(message, Reading):
+            self._resolution.add(message)
+            if not (box_px := self._resolution.suspected_px):
+                self.alarm_text = ""
+            elif not self.alarm_text:
+                self.alarm_text = (
+                    "Gaze stays within about {}x{} pixels at the top left of the {}x{} screen, so readings are "
+                    "flagged. Set the tracker's program to the screen's resolution, and calibrate. Readings from "
+                    "before this warning may be wrong too."
+                ).format(*box_px, *self._run.screen.size_px)
+                self._run.notify(self.alarm_text)
+        return bool(self.alarm_text)

@@ -64,6 +64,7 @@ def _pair(x: str, y: str, valid: str | None = None) -> tuple[Eye, ...]:
 
 
 _TITTA = "position_on_display_area.gaze_point.{}_eye"
+_SDK = "{}_gaze_point"  # the keys of Tobii's SDK, as scripts send them
 
 # The first match wins.
 KNOWN = (
@@ -72,6 +73,10 @@ KNOWN = (
     Known("Tobii bridge", ChannelMap(_pair("{}_x_normalized", "{}_y_normalized"), "normalized")),
     Known("Tobii connector", ChannelMap(_pair("{}_x", "{}_y"), "normalized"), ("left_pupil", "right_pupil")),
     Known("TittaLSL", ChannelMap(_pair(f"x.{_TITTA}", f"y.{_TITTA}", "valid.gaze_point.{}_eye"), "normalized")),
+    Known(
+        "Tobii SDK",
+        ChannelMap(_pair(f"{_SDK}_on_display_area_0", f"{_SDK}_on_display_area_1", f"{_SDK}_validity"), "normalized"),
+    ),
     Known("Tobii Stream Engine", ChannelMap((Eye("x", "y"),), "normalized"), type="screen"),
     # Gazepoint's unit says `percent`, but its values are 0-1. FPOG has passed its own fixation filter.
     Known("Gazepoint", ChannelMap((Eye("BPOGX", "BPOGY", "BPOGV"),), "normalized")),
@@ -89,17 +94,30 @@ _UNITS: dict[str, Unit] = {
     "normalised": "normalized",
     "screencoords": "normalized",
 }
-_HEAD_WORN = re.compile(r"pupil_capture(_fixations)?|pupil_labs_gaze|.*neon gaze", re.IGNORECASE)
+_HEAD_WORN = re.compile(r"pupil_capture(_fixations)?|pupil_labs_gaze|.*neon gaze|iviewng-gaze", re.IGNORECASE)
+_OF_SCENE = re.compile(r"norm_pos_x|(scene|world)[ _.-]?(frame|cam|video|index).*")  # only a scene camera has these
 # Where the makers' streams have the CHANNELS, by label. The first that a stream has counts.
 _MEASURED = {
-    "pupil_mm": r"((left|right)_)?pupil_mm|(left|right)_pupil|diameter\.pupil\.\w+|diameter_(left|right)|[lr]pmm",
+    "pupil_mm": r"((left|right)_)?pupil_mm|(left|right)_pupil(_diameter)?|diameter\.pupil\.\w+"
+    r"|diameter_(left|right)|[lr]pmm",
     "pupil_au": r"((left|right)_)?pupil_au|(left|right)pupilarea|[lr]pd",
     "distance_mm": r"((left|right)_)?distance_mm|eye_?position_?z_(left|right)",
 }
-_TITTA_SIGHT = [
-    [f"{axis}.position_in_user_coordinates.gaze_{end}.{eye}_eye" for end in ("origin", "point") for axis in "xyz"]
-    for eye in ("left", "right")
+_SIGHTS = [  # for each eye, the channels with both ends of its line of sight
+    [
+        [label.format(eye=eye, end=end, axis=axis) for end in ("origin", "point") for axis in axes]
+        for eye in ("left", "right")
+    ]
+    for label, axes in (
+        ("{axis}.position_in_user_coordinates.gaze_{end}.{eye}_eye", "xyz"),
+        ("{eye}_gaze_{end}_in_user_coordinate_system_{axis}", "012"),
+    )
 ]
+
+
+def is_gaze_type(type: str) -> bool:
+    """Whether a stream's type is `Gaze`, as the convention has it, or one that people's own scripts use instead."""
+    return bool(re.fullmatch(r"et|(eye[ _-]?)?gaze|eye[ _-]?track(er|ing)?", type, re.IGNORECASE))
 
 
 class Layout:
@@ -117,8 +135,11 @@ class Layout:
         self._measured = {name: found for name in keep if (found := _measured(name, map, channels))}
         self._scales = {"pupil_mm": 2.0} if name == "EyeLogic" else {}  # its "Diameter" is a radius
         # Tobii's z runs along the tracker's axis, not the screen's. The line of sight is the better distance.
-        has_sight = "distance_mm" in keep and {*_TITTA_SIGHT[0], *_TITTA_SIGHT[1]} <= {*labels}
-        self._sight = [[labels.index(label) for label in eye] for eye in _TITTA_SIGHT] if has_sight else []
+        sights = [each for each in _SIGHTS if "distance_mm" in keep and {*each[0], *each[1]} <= {*labels}]
+        self._sight = [[labels.index(label) for label in eye] for eye in sights[0]] if sights else []
+        # What the stream says of the channels that hold positions. Without labels, only their number says anything.
+        used = [channels[index] for eye in self._eyes for index in eye if index is not None]
+        self.described = used if all(channel.label for channel in used) else channels
 
     def gaze(self, t_s: Floats, samples: NDArray[Any]) -> Gaze:
         """`samples` is (n, channels). Positions are NaN where there is no gaze."""
@@ -130,7 +151,7 @@ class Layout:
             channels = {name: samples[:, own] * self._scales.get(name, 1.0) for name, own in self._measured.items()}
             if self._sight:
                 ends = samples[:, self._sight]
-                channels["distance_mm"] = np.linalg.norm(ends[..., :3] - ends[..., 3:], axis=-1)
+                channels["distance_mm"] = np.hypot.reduce(ends[..., :3] - ends[..., 3:], axis=-1)
         return Gaze(t_s, eyes, {name: np.ascontiguousarray(own) for name, own in channels.items()}, self._units)
 
     def sample(self, t_s: float, values: list[float]) -> Sample:
@@ -199,7 +220,7 @@ def recognise(
     """The layout of the stream called `name`. Letter case does not matter, and nothing is guessed."""
     folded = [Channel(*map(str.casefold, channel)) for channel in channels]
     labels = [channel.label for channel in folded]
-    if _HEAD_WORN.fullmatch(name) or ("norm_pos_x" in labels and not explicit):
+    if _HEAD_WORN.fullmatch(name) or (any(map(_OF_SCENE.fullmatch, labels)) and not explicit):
         raise UserError(
             f"Stream {name!r} comes from a head-worn tracker. Its positions are in the scene camera's image, "
             "which moves with the head, so they do not say where on the screen the reader looks. "

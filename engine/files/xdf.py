@@ -1,5 +1,7 @@
 """XDF, which LabRecorder saves from LSL: one gaze stream, and the viewer's events if it ran."""
 
+import dataclasses
+import itertools
 import logging
 import re
 import tempfile
@@ -15,22 +17,24 @@ import pyxdf
 
 from engine.arrays import Floats
 from engine.errors import UserError
-from engine.files.layouts import Channel, Layout, recognise
+from engine.files.layouts import MAX_CHANNELS, Channel, ChannelMap, Layout, is_gaze_type, recognise
 from engine.files.recording import Recording, Request
 from engine.files.samples import CHUNK_SAMPLES, Piece, sample_recording
 from engine.files.shown import Shown
-from engine.messages import Event
+from engine.files.stamps import BURSTS, bursts, lasting_step
+from engine.messages import Event, Fault
 from engine.screen import Screen
 
 MAX_SAMPLES = 100_000_000  # a day at 1200 Hz; pyxdf holds all times in memory to align the clocks
 EVENT_STREAM = "ReadingEvents"
+_TRACKER = re.compile("gaze|eye|tobii", re.IGNORECASE)
 
 
 class _Gaze:
     """Takes samples from pyxdf as it reads them, and keeps them in a nameless file instead of memory."""
 
-    def __init__(self, header: dict[str, Any], screen: Screen) -> None:
-        self.layout = _layout(header["info"], screen)
+    def __init__(self, header: dict[str, Any], screen: Screen, channels: ChannelMap | None) -> None:
+        self.layout = _layout(header["info"], screen, channels)
         self.count = self.size = 0
         self.file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self.file.close)
@@ -46,20 +50,15 @@ class _Gaze:
             values = np.frombuffer(self.file.read(len(times_s) * self.size // self.count), self._dtype)
             yield Piece(self.layout.gaze(times_s, values.reshape(-1, *self._shape)), Shown())
 
-    def progress(self) -> float:
-        return self.file.tell() / self.size
 
-
-def read_xdf(request: Request) -> Recording:
+def read_xdf(request: Request, channels: ChannelMap | None = None) -> Recording:
     with _guarded(request):
         found = pyxdf.resolve_streams(request.path)
     listing = ", ".join(f"{s['name']!r} (type {s['type']}, {s['channel_count']} channels)" for s in found[:50])
     viewers = [s["stream_id"] for s in found if s["name"] == EVENT_STREAM and s["channel_format"] == "string"]
-    trackers = [
-        s["stream_id"]
-        for s in found
-        if s["channel_format"] != "string" and re.search("gaze|eye", f"{s['type']} {s['name']}", re.IGNORECASE)
-    ]
+    numeric = [s for s in found if s["channel_format"] != "string"]
+    likely = [s for s in numeric if is_gaze_type(str(s["type"])) or _TRACKER.search(f"{s['type']} {s['name']}")]
+    trackers = [s["stream_id"] for s in likely or (numeric if channels else ())]
     if not trackers:
         raise request.error(f"it has no gaze stream. Its streams are: {listing or 'none'}.")
     screen = request.geometry()
@@ -71,7 +70,7 @@ def read_xdf(request: Request) -> Recording:
             return values, t_s, header
         if stream not in gazes and stream not in refusals and len(t_s):
             try:
-                gazes[stream] = _Gaze(header, screen)
+                gazes[stream] = _Gaze(header, screen, channels)
             except UserError as error:  # pyxdf would take it for damage
                 refusals[stream] = re.sub(r" If it has positions on .*", "", str(error))
         if stream not in gazes or gazes[stream].count > MAX_SAMPLES:
@@ -85,21 +84,47 @@ def read_xdf(request: Request) -> Recording:
     streams = {stream["info"]["stream_id"]: stream for stream in loaded}
     if not gazes:
         raise request.error(" ".join(refusals.values()) or f"its gaze stream is empty. It has: {listing}.")
-    if len(gazes) > 1:
-        raise request.error(f"it has {len(gazes)} gaze streams, and needs one. It has: {listing}.")
-    ((stream, gaze),) = gazes.items()
-    if gaze.count > MAX_SAMPLES:
+    if any(gaze.count > MAX_SAMPLES for gaze in gazes.values()):
         raise request.error(f"it has over {MAX_SAMPLES:,} gaze samples. Record shorter sessions.")
     if not all((np.abs(s["time_stamps"]) < 1e12).all() for s in streams.values()):
         raise request.error("some of its timestamps are damaged. Copy the file again.")
+    # A tracker that was restarted leaves several streams of one name, one after the other.
+    runs = sorted(((streams[stream], gaze) for stream, gaze in gazes.items()), key=lambda run: run[0]["time_stamps"][0])
+    for (one, _), (other, _) in itertools.pairwise(runs):
+        if one["info"]["name"] != other["info"]["name"] or one["time_stamps"][-1] >= other["time_stamps"][0]:
+            raise request.error(f"it has {len(gazes)} gaze streams, and needs one. It has: {listing}.")
+    for stream in refusals:
+        if any(s["stream_id"] == stream and [s["name"]] == runs[0][0]["info"]["name"] for s in found):
+            request.note(f"A part of the gaze is left out. {refusals[stream]}")
     if not viewers and any(s["channel_format"] == "string" for s in found):
         request.note(f"Only a marker stream called {EVENT_STREAM} can name images.")
-    sent = _events(request, streams[stream], [streams[viewer] for viewer in viewers if viewer in streams])
-    t_s = streams[stream]["time_stamps"]
-    return sample_recording(f"XDF, {gaze.layout.name}", request, screen, lambda: gaze.pieces(t_s), gaze.progress, sent)
+    t_s = np.concatenate([stream["time_stamps"] for stream, _ in runs])
+    sent = _events(request, t_s, [run[0] for run in runs], [streams[viewer] for viewer in viewers if viewer in streams])
+
+    def pieces() -> Iterator[Piece]:
+        return (piece for stream, gaze in runs for piece in gaze.pieces(stream["time_stamps"]))
+
+    def progress() -> float:
+        return sum(gaze.file.tell() for gaze in gazes.values()) / sum(gaze.size for gaze in gazes.values())
+
+    recording = sample_recording(f"XDF, {runs[0][1].layout.name}", request, screen, pieces, progress, sent)
+    return dataclasses.replace(recording, messages=itertools.chain(_faults(request, t_s, sent), recording.messages))
 
 
-def _events(request: Request, tracker: dict[str, Any], viewers: list[dict[str, Any]]) -> list[Event]:
+def _faults(request: Request, t_s: Floats, sent: list[Event]) -> list[Fault]:
+    if bunched := bursts(t_s):
+        request.note(BURSTS)
+    if stepped := lasting_step(t_s) if sent else []:
+        request.note(
+            "The gaze stream's clock steps back, and the file does not say whether the viewer's did too. "
+            "The readings from there on are flagged."
+        )
+    return bunched + stepped
+
+
+def _events(
+    request: Request, t_s: Floats, trackers: list[dict[str, Any]], viewers: list[dict[str, Any]]
+) -> list[Event]:
     """pyxdf has moved each stream to the recorder's clock, if the file has the offsets to do so."""
     sent = [
         Event(t_s, sample[0])
@@ -110,13 +135,12 @@ def _events(request: Request, tracker: dict[str, Any], viewers: list[dict[str, A
     if not sent:
         return []
     sent.sort(key=lambda event: event.t_s)
-    hosts = {str(stream["info"]["hostname"]) for stream in (tracker, *viewers)}
-    if len(hosts) > 1 and not all(stream["clock_times"] for stream in (tracker, *viewers)):
+    hosts = {str(stream["info"]["hostname"]) for stream in trackers + viewers}
+    if len(hosts) > 1 and not all(stream["clock_times"] for stream in trackers + viewers):
         raise request.error(
             "gaze and events come from different computers, and it lacks the clock offsets that align them. "
             "Record with LabRecorder, and for longer than ten seconds."
         )
-    t_s = tracker["time_stamps"]
     apart_s = max(t_s.min() - sent[-1].t_s, sent[0].t_s - t_s.max()) if len(t_s) else 0
     if apart_s > 60:
         raise request.error(
@@ -126,14 +150,16 @@ def _events(request: Request, tracker: dict[str, Any], viewers: list[dict[str, A
     return sent
 
 
-def _layout(info: dict[str, Any], screen: Screen) -> Layout:
+def _layout(info: dict[str, Any], screen: Screen, explicit: ChannelMap | None) -> Layout:
     def child(node: Any, name: str) -> Any:
         return (node.get(name) or [None])[0] if isinstance(node, dict) else None
 
     described = child(child(info, "desc"), "channels")
     nodes = described.get("channel", []) if isinstance(described, dict) else []
     channels = [Channel(*(str(child(node, key) or "").strip() for key in Channel._fields)) for node in nodes]
-    return recognise(str(child(info, "name")), channels[: int(child(info, "channel_count"))], screen)
+    count = int(child(info, "channel_count"))
+    unlabelled = [Channel()] * (min(count, MAX_CHANNELS) - len(channels))
+    return recognise(str(child(info, "name")), channels[:count] + unlabelled, screen, explicit)
 
 
 @contextmanager

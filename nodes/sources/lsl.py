@@ -13,24 +13,33 @@ import pylsl
 
 from engine.errors import UserError
 from engine.events import MAX_EVENT_BYTES
-from engine.files.layouts import ChannelMap, channels_of, recognise
+from engine.files.layouts import ChannelMap, Layout, channels_of, recognise
+from engine.files.stamps import BURSTS
 from engine.messages import Event, Fault, Gaze, Sample, Stream, Tick, kept_channels
 from engine.node import Emit, Run, Source
 from nodes.sources import streams
-from nodes.sources.clock import Clocks, Horizon
+from nodes.sources.clock import ON_TIME_S, Clocks, Horizon
 from nodes.sources.meter import Meter
 from nodes.sources.network import check_hosts, confine_lsl
 
 TICK_S = 0.05
 TICKS_PER_REPORT = 10
-AHEAD_S, APART_S = 0.75, 30.0
+SEARCH_S = 0.3  # long enough for every matching stream to show itself
+RESTART_S = 0.4  # liblsl takes longer than this to find a restarted stream
+ALARMS = {
+    "foreign_clock": "Gaze and viewer events have timestamps from different clocks (the tracker's own, or Unix time?), "
+    "so readings are flagged. Stamp both in seconds, with LSL's local_clock().",
+    "clock_step": "Gaze now arrives later after its timestamps than it did. Its clock may have stepped back, so "
+    "readings are flagged. Restart the tracker's program, or raise `max_late_s` if it is only slow.",
+    "burst_timestamps": BURSTS,
+}
 
 
 class Lsl(Source):
     """Takes the one gaze stream and the one ReadingEvents stream on this machine, and waits for both."""
 
     emits = (Sample, Gaze, Event, Tick, Fault, Stream)
-    search_s: ClassVar[float] = 0.3  # long enough for a second matching stream to show itself
+    search_s: ClassVar[float] = SEARCH_S
 
     gaze: str | None = None  # a name or source id, where several streams match
     events: str | None = None
@@ -57,13 +66,14 @@ class Lsl(Source):
         except UserError:  # a stream that has just closed, as a viewer's does at a restart, is still listed
             time.sleep(streams.FORGET_S + 1)
             self._connect()
-        self._recognise()
+        self._layout, self._refusal = self._recognise(), ""
         if self._events.info.channel_format() != pylsl.cf_string:
             raise UserError(f"The stream {streams.describe(self._events.info)} holds numbers. Send JSON strings.")
         run.announce(f"Gaze from {streams.describe(self._gaze.info)}, layout: {self._layout.name}")
-        self._clocks, self._clocks_lock, self._meter = Clocks(self.own_clock), threading.Lock(), Meter()
+        self._clocks, self._clocks_lock = Clocks(self.own_clock, self.max_late_s), threading.Lock()
+        self._meter = Meter()
         self._gaze_s = self._event_s = -math.inf  # the newest stamps that were emitted
-        self._warned = False
+        self._warned: set[str] = set()
         self._n_samples = self._n_events = 0  # apart, since each has its own thread
 
     @property
@@ -96,28 +106,49 @@ class Lsl(Source):
             if not missing and waited_s > self.search_s:
                 return list(visible)
             if missing and waited_s > 2 and said != (said := " and ".join(missing)):
-                self._run.announce(f"Waiting for {said} on LSL. `engine doctor` lists the streams that are visible.")
+                self._run.announce(
+                    f"Waiting for {said} on LSL. `engine doctor` lists the streams that are visible. "
+                    "The source's `gaze: NAME` chooses one of any type."
+                )
 
-    def _recognise(self) -> None:
+    def _recognise(self) -> Layout:
         info = self._gaze.info
         if info.channel_format() == pylsl.cf_string:
             raise UserError(f"The stream {streams.describe(info)} holds text, not gaze. Choose another with `gaze:`.")
         keep = kept_channels(self._run.graph.keep)
-        self._layout = recognise(info.name(), channels_of(info.as_xml()), self._screen, self.channels, keep)
+        return recognise(info.name(), channels_of(info.as_xml()), self._screen, self.channels, keep)
+
+    def _follow_restart(self, visible: list[pylsl.StreamInfo]) -> bool:
+        """Read the layout of a tracker that has restarted. True if its channels are not what they were."""
+        before = channels_of(self._gaze.info.as_xml())
+        if not self._gaze.follow_restart(visible):
+            return False
+        try:
+            layout = self._recognise()
+            if self.channels and layout.described != self._layout.described:
+                raise UserError("Its channels are no longer those that the source's `channels` describe.")
+        except UserError as error:  # the session goes on, so that the tracker can be put right
+            self._refusal = f"The tracker has restarted, and no gaze is recorded until it is set as before. {error}"
+            return True
+        self._layout, self._refusal = layout, ""
+        self._run.announce(f"Gaze again from {streams.describe(self._gaze.info)}, layout: {layout.name}")
+        return channels_of(self._gaze.info.as_xml()) != before
 
     def _pull_gaze(self, emit: Emit, timeout_s: float) -> bool:
         values, stamps_s = self._gaze.pull(4096, timeout_s)
-        if not len(stamps_s):
-            if timeout_s and self._gaze.follow_restart(self._resolver.results()):
-                self._recognise()
+        if not len(stamps_s) or self._refusal:
+            if timeout_s:
+                self._follow_restart(self._resolver.results())
             return False
         now_s = pylsl.local_clock()
         gaze: Gaze | Sample
         if len(stamps_s) == 1 and (newest_s := self._clocks.steady(stamps_s[0], now_s)) is not None:
             gaze = self._layout.sample(newest_s, values[0])
         else:
+            if self._clocks.has_gap(stamps_s := np.asarray(stamps_s), RESTART_S) and self._has_changed():
+                return True
             with self._clocks_lock:
-                t_s, faults = self._clocks.gaze(np.asarray(stamps_s), now_s)
+                t_s, faults = self._clocks.gaze(stamps_s, now_s)
             for fault in faults:
                 emit(fault)
                 self._run.notify("The gaze stream's clock jumped. That is corrected, and an open reading is flagged.")
@@ -128,6 +159,12 @@ class Lsl(Source):
             self._gaze_s = newest_s
         self._n_samples += len(stamps_s)
         return True
+
+    def _has_changed(self) -> bool:
+        """After a gap, samples may come from a restarted tracker that liblsl has found before we did."""
+        if self._gaze.answers():
+            return False
+        return self._follow_restart(pylsl.resolve_streams(SEARCH_S) + self._resolver.results())
 
     def _pull_events(self, emit: Emit, timeout_s: float) -> bool:
         values, stamps_s = self._events.pull(64, timeout_s / 2)
@@ -144,8 +181,6 @@ class Lsl(Source):
             emit(Event(t_s, value[0][:MAX_EVENT_BYTES].decode(errors="replace")))  # cut off, it is malformed
             self._event_s = t_s
             self._n_events += 1
-            if abs(now_s - t_s) < AHEAD_S and abs(self._meter.lag_s or 0) > APART_S:
-                self._warn_of_clocks()
         return bool(len(stamps_s))
 
     def _tick(self, emit: Emit, stop: threading.Event, failed: Callable[[], bool]) -> None:
@@ -155,22 +190,32 @@ class Lsl(Source):
             time.sleep(TICK_S)
             ticks_left, count = ticks_left - stop.is_set(), count + 1
             tick = horizon.tick(self._gaze_s, self._event_s, pylsl.local_clock())
-            on_time = not self.own_clock and self._meter.lag_s is not None and abs(self._meter.lag_s) < AHEAD_S
-            events_ahead = on_time and not tick.stalled and horizon.event_s > self._gaze_s + 2 * AHEAD_S
-            if events_ahead or (self._clocks.differ and not self._layout.epoch_clock and self._gaze_s > -math.inf):
-                emit(Fault(self._gaze_s - 1, max(self._gaze_s + 1, self._event_s), "foreign_clock"))
-                self._warn_of_clocks()
-            emit(tick)
             if count % TICKS_PER_REPORT == 0:
                 emit(self._meter.report(self._gaze.info.name()))
+            faults = self._faults(-math.inf if tick.stalled else horizon.event_s)
+            for fault in faults:
+                emit(fault)
+                if fault.flag not in self._warned:
+                    self._warned.add(fault.flag)
+                    self._run.notify(ALARMS[fault.flag])
+            self.alarm_text = self._refusal or " ".join(ALARMS[fault.flag] for fault in faults)
+            emit(tick)
 
-    def _warn_of_clocks(self) -> None:
-        if not self._warned:
-            self._warned = True
-            self._run.notify(
-                "Gaze and viewer events are stamped by different clocks (Unix time?), so readings are flagged. "
-                "Stamp both with LSL's local_clock()."
-            )
+    def _faults(self, event_s: float) -> list[Fault]:
+        """What is wrong with the timestamps just now. `event_s` is an event that gaze should have reached."""
+        if self._gaze_s == -math.inf:
+            return []
+        with self._clocks_lock:
+            flag = self._clocks.watch()
+        on_time = not self.own_clock and self._meter.lag_s is not None and abs(self._meter.lag_s) < ON_TIME_S
+        events_ahead = on_time and event_s > self._gaze_s + 2 * ON_TIME_S
+        if events_ahead or (self._clocks.differ and not self._layout.epoch_clock):
+            flag = "foreign_clock"
+        start_s, end_s = min(self._gaze_s, pylsl.local_clock()) - 1, max(self._gaze_s + 1, self._event_s)
+        faults = [Fault(start_s, end_s, flag)] if flag else []
+        if bursts := self._meter.bursts:
+            faults.append(Fault(bursts.start_s, end_s, bursts.flag))
+        return faults
 
 
 def _until_drained(pull: Callable[[Emit, float], bool], emit: Emit, drain: threading.Event) -> None:

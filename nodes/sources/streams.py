@@ -8,14 +8,16 @@ from typing import Any
 import pylsl
 
 from engine.errors import UserError
+from engine.files.layouts import is_gaze_type
 
 CONNECT_S = 5.0
+ANSWER_S = 1.0
 FORGET_S = 3.0
 FASTEST_HZ = 2000
 
 
 def is_gaze(info: pylsl.StreamInfo) -> bool:
-    return bool(info.type().lower() == "gaze")
+    return info.channel_format() != pylsl.cf_string and is_gaze_type(info.type())
 
 
 def is_events(info: pylsl.StreamInfo) -> bool:
@@ -39,7 +41,8 @@ class Connection:
 
     def matches(self, visible: list[pylsl.StreamInfo]) -> list[pylsl.StreamInfo]:
         if self._wanted is None:
-            return [info for info in visible if self._is_usual(info)]
+            usual = [info for info in visible if self._is_usual(info)]
+            return [info for info in usual if info.type().lower() == "gaze"] or usual  # the convention comes first
         return [info for info in visible if self._wanted in (info.name(), info.source_id())]
 
     def choose(self, visible: list[pylsl.StreamInfo]) -> None:
@@ -52,15 +55,28 @@ class Connection:
         self._open(first)
 
     def follow_restart(self, visible: list[pylsl.StreamInfo]) -> bool:
-        """Move to a stream of the same name if ours is gone. liblsl does so only if the source id is the same."""
-        same_name = [info for info in self.matches(visible) if info.name() == self.info.name()]
-        if len(same_name) != 1 or _identity(same_name[0]) == _identity(self.info):
+        """Move to the stream that has taken the place of ours, if ours is gone.
+
+        liblsl does so by itself if the source id is the same, but then goes on describing the old stream's channels.
+        """
+        others = [info for info in self.matches(visible) if info.uid() != self.info.uid()]
+        same_id = [info for info in others if info.source_id() == self.info.source_id()]
+        newest = sorted(same_id, key=pylsl.StreamInfo.created_at)[-1:]  # those that have closed stay listed for a while
+        named = newest or list({info.uid(): info for info in others if info.name() == self.info.name()}.values())
+        if len(named) != 1 or self.answers():
             return False
         try:
-            self._open(same_name[0])
+            self._open(named[0])
         except UserError:
             return False
         return True
+
+    def answers(self) -> bool:
+        """Whether the very outlet that was opened is still there."""
+        try:
+            return bool(pylsl.StreamInlet(self._found, 1, recover=False).info(ANSWER_S).uid() == self.info.uid())
+        except (pylsl.util.TimeoutError, pylsl.util.LostError):
+            return False
 
     def pull(self, max_samples: int, timeout_s: float) -> tuple[Any, Any]:
         """The backlog as arrays if there is one, or else the next sample in lists, the moment it arrives."""
@@ -91,7 +107,7 @@ class Connection:
             raise UserError(
                 f"The stream {describe(info)} is visible but does not answer. Restart its program."
             ) from error
-        self.info, self.inlet = full, inlet
+        self._found, self.info, self.inlet = info, full, inlet  # only `info` has the address
 
 
 class WatchedConnection(Connection):
@@ -123,7 +139,3 @@ class WatchedConnection(Connection):
     def _open(self, info: pylsl.StreamInfo) -> None:
         super()._open(info)
         self._sentinel = pylsl.StreamInlet(info, recover=False)  # it connects at its first pull
-
-
-def _identity(info: pylsl.StreamInfo) -> str:
-    return str(info.source_id() or info.uid())

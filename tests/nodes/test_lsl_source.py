@@ -8,10 +8,13 @@ import pylsl
 import pytest
 
 from engine import Event, UserError
+from engine.files.layouts import ChannelMap, Eye
 from engine.messages import Fault, Stream, Tick
 from nodes.sources.lsl import Lsl
 from nodes.sources.network import private_outlet
+from nodes.sources.streams import Connection, is_gaze
 from tests.helpers import Tracker, started, until
+from tests.nodes.sources import makers
 from tests.nodes.sources.streaming import gaze_in, streaming
 
 
@@ -109,3 +112,79 @@ def test_a_stream_that_closes_during_the_search_is_no_rival():
     with receiving(tracker) as messages:
         closing.join()
         until(lambda: tracker.send(Event.of(pylsl.local_clock(), "pause")) or '"pause"' in str(of(Event, messages)))
+
+
+def restart(tracker, channels):
+    """With the same source id. Each of `channels` is label:type:eye:unit."""
+    tracker.gaze = None
+    stream = makers.Stream("", tracker.source["gaze"], "double64", 100, channels, [], [], type="Test")
+    tracker.gaze = private_outlet(stream.info(tracker.id))
+
+
+def positions(tracker, messages, values):
+    """Those that come of `values`, which are sent until some have arrived."""
+    since_s = pylsl.local_clock()
+    until(lambda: tracker.gaze.push_sample(values) or max(stamps(messages), default=0) > since_s + 0.3)
+    return {tuple(xy) for gaze in gaze_in(messages) for xy in gaze.eyes_px[gaze.t_s > since_s, 0].tolist()}
+
+
+@pytest.mark.parametrize("noticed", [True, False], ids=["by us first", "by liblsl first"])
+def test_a_restarted_trackers_layout_is_read_again(noticed):
+    tracker = Tracker()
+    source = started(Lsl(**tracker.source), "source")
+    if not noticed:
+        source._resolver = pylsl.ContinuousResolver("name", tracker.id)
+    with streaming(source) as messages:
+        assert positions(tracker, messages, [480, 270]) == {(480, 270)}
+        restart(tracker, "y_px x_px")
+        assert positions(tracker, messages, [270, 480]) == {(480, 270)}
+        restart(tracker, "x:ScreenX::normalized y:ScreenY::normalized")
+        assert positions(tracker, messages, [0.25, 0.25]) == {(480, 270)}
+        if noticed:
+            restart(tracker, "count x_px y_px")
+            assert positions(tracker, messages, [7, 480, 270]) == {(480, 270)}
+
+
+@pytest.mark.parametrize(
+    ("channels", "settings"), [("u v", {}), ("y_px x_px", {"channels": ChannelMap((Eye(0, 1),), "px")})]
+)
+def test_a_restart_that_cannot_be_read_raises_an_alarm_until_it_is_put_right(channels, settings):
+    tracker = Tracker()
+    source = started(Lsl(**tracker.source, **settings), "source")
+    with streaming(source) as messages:
+        restart(tracker, channels)
+        until(lambda: tracker.gaze.push_sample([270, 480]) or "has restarted" in source.alarm_text)
+        assert not gaze_in(messages)
+        restart(tracker, "x_px y_px")
+        assert positions(tracker, messages, [480, 270]) == {(480, 270)}
+        until(lambda: not source.alarm_text)
+
+
+def test_bursts_that_are_stamped_as_they_are_sent_are_named_and_not_taken_for_lost_gaze():
+    tracker = Tracker()
+    source = started(Lsl(**tracker.source), "source")
+
+    def burst():
+        tracker.look(pylsl.local_clock() + np.arange(20) * 1e-5, [1] * 20, [2] * 20)
+
+    with streaming(source) as messages:
+        until(lambda: burst() or "timestamps come in bursts" in source.alarm_text, every_s=0.2)
+        assert [stream.valid_share for stream in of(Stream, messages) if stream.rate_hz][-1] == 1
+    first = min(of(Fault, messages), key=lambda fault: fault.start_s)
+    assert (first.flag, first.start_s) == ("burst_timestamps", stamps(messages)[0])
+
+
+def test_a_trackers_own_clock_raises_an_alarm_and_is_brought_to_the_viewers():
+    tracker = Tracker()
+    source = started(Lsl(**tracker.source), "source")
+    with streaming(source) as messages:
+        tracker.send(Event.of(began_s := pylsl.local_clock(), "pause"))
+        until(lambda: tracker.look([pylsl.local_clock() - 25], [1], [2]) or max(stamps(messages), default=0) > began_s)
+        until(lambda: "timestamps from different clocks" in source.alarm_text)
+    assert {fault.flag for fault in of(Fault, messages)} == {"foreign_clock"}
+
+
+def test_a_stream_of_type_et_is_taken_unless_one_of_type_gaze_is_there():
+    et, gaze, eeg = (pylsl.StreamInfo("a", kind, 2, 60, "float32", kind) for kind in ("ET", "Gaze", "EEG"))
+    connection = Connection("gaze", None, is_gaze, False)
+    assert (connection.matches([eeg, et]), connection.matches([eeg, et, gaze])) == ([et], [gaze])

@@ -14,6 +14,7 @@ from engine.app.doctor.finding import Finding
 from engine.arrays import Floats
 from engine.errors import UserError
 from engine.files.layouts import channels_of, recognise
+from engine.files.stamps import BURSTS
 from engine.runtime.graph_file import DEFAULT_SCREEN
 from engine.screen import Screen
 from nodes.sources import streams
@@ -100,6 +101,9 @@ def _check_gaze(
         f"{heard.valid_share:.0%} valid, clock offset {offset_s * 1e3:.1f} ms, "
         + ("stamped by another clock." if foreign else f"samples {age_s * 1e3:.0f} ms old on arrival."),
     )
+    if meter.bursts:
+        found, _, fix = BURSTS.rpartition(". ")
+        yield Finding("problem", f"{found}.", fix)
     if heard.rate_hz < MIN_RATE_HZ:
         yield Finding("problem", "That is too slow to find fixations.", "Set the tracker to 30 Hz or more.")
     if foreign and layout.epoch_clock:

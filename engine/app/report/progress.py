@@ -27,6 +27,8 @@ REASONS = {
     "clock_step": "The tracker's clock jumped.",
     "foreign_clock": "Gaze and events were stamped by different clocks.",
     "unknown_position": "The file does not say where the image lay. Import it again with --images or --placement.",
+    "burst_timestamps": "The tracker's program stamped samples as it sent them, not as they were captured.",
+    "wrong_resolution": "The tracker seems to be set to a smaller screen. Check its resolution, and calibrate.",
     "no_dwell": "No fixation fell on the image.",
 }
 

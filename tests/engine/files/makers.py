@@ -291,10 +291,10 @@ def bids(folder, eyes=("left", "right"), origin=("top", "left"), rows=None, **ke
     return path
 
 
-def xdf_stream(name, t_s, values, labels=(), host="a", offset_s=0.0):
+def xdf_stream(name, t_s, values, labels=(), host="a", offset_s=0.0, kind="Gaze"):
     """The chunks of one stream, which falsely declares 600 Hz if it is not of strings."""
     channels = "".join(f"<channel><label>{label}</label></channel>" for label in labels)
-    kind, form, rate = ("Gaze", "double64", 600) if labels else ("Markers", "string", 0)
+    kind, form, rate = (kind, "double64", 600) if labels else ("Markers", "string", 0)
     header = (
         f"<info><name>{name}</name><type>{kind}</type><channel_count>{len(labels) or 1}</channel_count>"
         f"<nominal_srate>{rate}</nominal_srate><channel_format>{form}</channel_format>"

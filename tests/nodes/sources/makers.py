@@ -23,10 +23,11 @@ class Stream(NamedTuple):
     seen: list
     lost: list
     eyes_px: list = TWO
+    type: str = "Gaze"
 
     def info(self, source_id="maker"):
         channels = self.channels.split()
-        info = pylsl.StreamInfo(self.name, "Gaze", len(channels), self.declared_hz, self.format, source_id)
+        info = pylsl.StreamInfo(self.name, self.type, len(channels), self.declared_hz, self.format, source_id)
         parent = info.desc().append_child("channels")
         for channel in channels:
             element = parent.append_child("channel")
@@ -52,6 +53,25 @@ def titta(per_eye, tail):
     return Stream("TittaLSL", "Tobii_gaze", "double64", 600, channels, sample(1), sample(0))
 
 
+def tobii_script():
+    """The SDK's dictionary, flattened as baekgaard/tobiilsl does it."""
+    ends = "in_user_coordinate_system"
+    keys = {
+        **{"gaze_origin_validity": (1, 1), f"gaze_origin_{ends}": ([0, 0, 600], [0, 0, 600])},
+        **{"gaze_origin_in_trackbox_coordinate_system": ([0.5] * 3, [0.5] * 3), "gaze_point_validity": (1, 1)},
+        **{f"gaze_point_{ends}": ([0] * 3, [0] * 3), "gaze_point_on_display_area": ([0.25, 0.25], [0.5, 0.75])},
+        **{"pupil_validity": (1, 1), "pupil_diameter": (3, 3)},
+    }
+    seen = {"device_time_stamp": 1e9}
+    for key, values in keys.items():
+        for eye, value in zip(("left", "right"), values, strict=True):
+            parts = {f"_{i}": each for i, each in enumerate(value)} if isinstance(value, list) else {"": value}
+            seen |= {f"{eye}_{key}{ending}": each for ending, each in parts.items()}
+    lost = [0 if label.endswith("point_validity") else value for label, value in seen.items()]
+    channels = " ".join(f"{label}:ET::device" for label in seen)
+    return Stream("Tobii SDK", "Tobii", "float32", 90, channels, list(seen.values()), lost, type="ET")
+
+
 def screen_pairs(*sides):
     return "".join(f"Screen_{a}_{s}:Screen{a}:{s}:pixels " for s in sides for a in "XY")
 
@@ -69,6 +89,7 @@ STREAMS = {
         "Tobii connector", "Tobii", "float32", 600,
         "left_x:::screencoords left_y left_pupil:pupilsize right_x right_y right_pupil:pupilsize",
         [0.25, 0.25, 3, 0.5, 0.75, 3], [nan] * 6),
+    "tobii_script": tobii_script(),
     "titta": titta(18, "device_time_stamp"),
     "titta_old": titta(21, "device_time_stamp"),
     "stream_engine": Stream(
