@@ -7,6 +7,7 @@ import re
 import reprlib
 import sys
 from collections.abc import Iterable, Iterator
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import msgspec
 from engine.errors import UserError
 from engine.messages import WITH_READINGS, Message, Reading, Scanpath
 from engine.node import Node, Spec
+from engine.packages import claim
 from engine.screen import Screen
 
 CATALOGUE = "nodes:BUILT_IN"  # short names for import paths. The engine loads all nodes by path, and imports none
@@ -25,6 +27,7 @@ _imported = functools.cache(pkgutil.resolve_name)
 
 @functools.cache
 def built_in() -> dict[str, str]:
+    claim("nodes")
     catalogue: dict[str, str] = pkgutil.resolve_name(CATALOGUE)
     return catalogue
 
@@ -53,11 +56,26 @@ class Graph(msgspec.Struct):
         except Exception as error:
             raise UserError(
                 f"Node '{name}': 'use' is '{use}', which cannot be imported ({type(error).__name__}: {error}). "
-                "Put its module beside the graph file, or install it."
+                + self._import_advice(re.split(r"[.:]", built_in().get(use, use))[0], use)
             ) from error
         if not (isinstance(found, type) and issubclass(found, Node)):
             raise UserError(f"Node '{name}': 'use' is '{use}', which is no node. Derive it from engine.Node.")
         return found
+
+    def _import_advice(self, package: str, use: str) -> str:
+        found = sys.modules.get(package)
+        if use in built_in():
+            return "Install the engine again."
+        if found is None:
+            beside = self.folder and PathFinder.find_spec(package, [self.folder])
+            return "Correct that in its module." if beside else "Put its module beside the graph file, or install it."
+        places = getattr(found, "__path__", None) or [getattr(found, "__file__", None) or ""]
+        if any(Path(place).parent == Path(self.folder or "") for place in places):
+            return "Check the names of its module and class."
+        return (
+            f"The name '{package}' belongs to an installed package. If you meant a file or folder of your own, rename "
+            f"it, as in 'use: my_{use}'."
+        )
 
     def build(self, name: str) -> Node:
         """A new node with its settings, not yet started."""

@@ -50,8 +50,7 @@ class Quality(Node):
 
     def _has_wrong_resolution(self, message: Reading | Case) -> bool:
         if self._resolution and isinstance(message, Reading):
-            self._resolution.add(message)
-            if not (box_px := self._resolution.suspected_px):
+            if not (box_px := self._resolution.suspected_px(message)):
                 self.alarm_text = ""
             elif not self.alarm_text:
                 self.alarm_text = (

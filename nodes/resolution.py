@@ -22,25 +22,35 @@ USUAL_PX = (
 GRID = 16  # places along each side of the box
 ENOUGH = 25.0  # log of the odds
 DISPROVED = -35.0  # after gaze beyond the box, since a tracker is seldom set anew during a session
+SPREAD = 0.15  # of the image, to each side of its centre
 MARGIN = 1.03  # for the tracker's own error at the box's edge
+
+
+# What is known for and against one box.
+BOX = np.dtype(
+    [
+        *((name, "f8") for name in ("width", "height", "odds")),
+        *((name, "f8") for name in ("left", "right", "up", "down")),  # how far stretched gaze went from images' centres
+    ]
+)
 
 
 class Resolution:
     def __init__(self, screen: Screen) -> None:
         (width, height), self._screen = screen.size_px, screen
         smaller = [(w, h) for w, h in USUAL_PX if w <= width and h <= height and w * h < 0.75 * width * height]
-        self._boxes_px = np.array(smaller, np.float64).reshape(-1, 2)
-        self._places, self._odds = np.zeros((len(smaller), GRID, GRID), np.bool_), np.zeros(len(smaller))
-        self.suspected_px: tuple[int, int] | None = None
-        self._weigh(np.empty(0, FIXATION), 1, 1)
+        self._boxes = np.array([(w, h, 0, 0, 0, 0, 0) for w, h in smaller], BOX)
+        self._places = np.zeros((len(smaller), GRID, GRID), np.bool_)
+        self._weigh(np.empty(0, FIXATION), 1)
 
-    def add(self, reading: Reading) -> None:
-        self._weigh(reading.fixations, reading.row["width_px"], reading.row["height_px"])
+    def suspected_px(self, reading: Reading) -> tuple[int, int] | None:
+        """The size to which the tracker seems to be set, by this reading and those before it."""
+        best = self._weigh(reading.fixations, reading.row["width_px"] * reading.row["height_px"])
+        return None if best < 0 else (int(self._boxes[best]["width"]), int(self._boxes[best]["height"]))
 
-    def _weigh(self, rows: Records, width_px: int, height_px: int) -> None:
-        area = width_px * height_px * self._screen.px_per_deg**2
-        best = _gather(self._boxes_px, self._places, self._odds, rows, *map(float, self._screen.size_px), area)
-        self.suspected_px = None if best < 0 else (int(self._boxes_px[best, 0]), int(self._boxes_px[best, 1]))
+    def _weigh(self, rows: Records, n_pixels: int) -> int:
+        width, height = map(float, self._screen.size_px)
+        return _gather(self._boxes, self._places, rows, width, height, n_pixels * self._screen.px_per_deg**2)
 
 
 @kernel
@@ -61,28 +71,31 @@ def _shown_px(rows: Records, area: float) -> Floats:
 
 
 @kernel
-def _gather(
-    boxes_px: Floats, places: Bools, odds: Floats, rows: Records, width: float, height: float, area: float
-) -> int:
-    """Add these fixations to each box's `places` and `odds`. Gives the likeliest box if it has ENOUGH, or else -1."""
+def _gather(boxes: Records, places: Bools, rows: Records, width: float, height: float, area: float) -> int:
+    """Add these fixations to each box and its `places`. Gives the likeliest box that has ENOUGH, or else -1."""
     best, shown = -1, _shown_px(rows, area)
-    for k in range(len(boxes_px)):
-        box_x, box_y, beyond = boxes_px[k, 0], boxes_px[k, 1], 0
+    for k in range(len(boxes)):
+        box, beyond = boxes[k], 0
+        by_x, by_y = width / box["width"], height / box["height"]
         for n, row in enumerate(rows):
             x, y, shown_x, shown_y = row["x_screen_px"], row["y_screen_px"], shown[n, 0], shown[n, 1]
-            beyond += row["on_image"] and (x > MARGIN * box_x or y > MARGIN * box_y)
+            beyond += row["on_image"] and (x > MARGIN * box["width"] or y > MARGIN * box["height"])
             # A reader who traces, or zooms in, has chosen a part of the image.
             chosen = row["tracing"] or not (abs(shown_x) < 1.2 * width and abs(shown_y) < 1.2 * height)
-            if chosen or not (0 <= x < box_x and 0 <= y < box_y and math.isfinite(row["x"] + row["y"])):
+            if chosen or not (0 <= x < box["width"] and 0 <= y < box["height"]):
                 continue
-            i, j = int(x / box_x * GRID), int(y / box_y * GRID)
+            i, j = int(x / box["width"] * GRID), int(y / box["height"] * GRID)
             if not places[k, i, j]:
-                places[k, i, j], by_x, by_y = True, width / box_x, height / box_y
-                stretched = _density(row["x"] + x * (by_x - 1) / shown_x, row["y"] + y * (by_y - 1) / shown_y)
-                odds[k] += math.log(stretched * by_x * by_y / _density(row["x"], row["y"]))
-        if beyond > len(rows) / 20:  # a few may be looks away from the screen
-            places[k], odds[k] = False, DISPROVED
-        if odds[k] > ENOUGH and (best < 0 or odds[k] > odds[best]):
+                places[k, i, j] = True
+                true_x, true_y = row["x"] + x * (by_x - 1) / shown_x, row["y"] + y * (by_y - 1) / shown_y
+                box["odds"] += math.log(_density(true_x, true_y) * by_x * by_y / _density(row["x"], row["y"]))
+                box["left"], box["right"] = max(box["left"], 0.5 - true_x), max(box["right"], true_x - 0.5)
+                box["up"], box["down"] = max(box["up"], 0.5 - true_y), max(box["down"], true_y - 0.5)
+        if beyond > len(rows) / 20:  # a few may be the tracker's own errors
+            places[k], box["odds"] = False, DISPROVED
+            box["left"] = box["right"] = box["up"] = box["down"] = 0.0
+        is_spread = min(box["left"], box["right"], box["up"], box["down"]) > SPREAD
+        if is_spread and box["odds"] > (ENOUGH if best < 0 else boxes[best]["odds"]):
             best = k
     return best
 

@@ -31,10 +31,11 @@ NOTICES = {
     tr.EYETRACKER_NOTIFICATION_CONNECTION_LOST: "is disconnected. Plug it back in; recording then goes on.",
     tr.EYETRACKER_NOTIFICATION_CALIBRATION_CHANGED: "has a new calibration.",
     tr.EYETRACKER_NOTIFICATION_DISPLAY_AREA_CHANGED: "was set up for another display. Calibrate again.",
-    tr.EYETRACKER_NOTIFICATION_STREAM_BUFFER_OVERFLOW: "dropped samples. Close other busy programs.",
     tr.EYETRACKER_NOTIFICATION_DEVICE_FAULTS: "reports a fault. Check it in Tobii Pro Eye Tracker Manager.",
     tr.EYETRACKER_STREAM_ERRORS: "reports a stream error. Close other programs that use it.",
 }
+if overflow := getattr(tr, "EYETRACKER_NOTIFICATION_STREAM_BUFFER_OVERFLOW", None):  # SDK 1 lacks it
+    NOTICES[overflow] = "dropped samples. Close other busy programs."
 
 
 class Refusal(Exception):
@@ -104,13 +105,10 @@ class Relay:
     def trackers(self, wanted: str | None) -> list[dict[str, Any]]:
         return [describe(tracker) for tracker in find(wanted)]
 
-    def connect(self, source_id: str, wanted: str | None, rate_hz: float | None) -> dict[str, Any]:
+    def connect(self, source_id: str, wanted: str | None, rate_hz: float | None) -> dict[str, Any] | None:
         found = find(wanted)
         if not found:
-            raise Refusal(
-                f"No Tobii tracker{f' {wanted!r}' if wanted else ''} was found. Check its cable and power, "
-                "and that Tobii Pro Eye Tracker Manager shows it."
-            )
+            return None
         if len(found) > 1:
             names = ", ".join(f"{tracker.serial_number} ({tracker.model})" for tracker in found)
             raise Refusal(f"Several Tobii trackers were found: {names}. Choose one with `tracker: SERIAL`.")

@@ -18,7 +18,12 @@ from engine.screen import Screen
 
 ATTRIBUTION = "Eye Tracking by Tobii"
 REPLY_S = 30.0  # searching for trackers and computing a calibration each take seconds
-_PACKAGES = ("tobii-research==2.1.0", "pylsl>=1.18.5")
+SDK, LEGACY_SDK = "2.1.0", "1.11.0"
+NOT_FOUND = (
+    "If Tobii Pro Eye Tracker Manager does not show it either, check its cable and power. "
+    "An X2, X3-120, TX300 or other older model is not supported by Tobii's SDK 2: run `engine setup-tobii --legacy`, "
+    "which installs SDK 1.11. With SDK 2, a Spectrum is found only once Tobii Pro Network Runtime is installed."
+)
 _CONSENT = f"""{ATTRIBUTION}. This session stores the reader's gaze and passes it to other programs.
 Tobii's licence requires that you, the facilitator, take responsibility to:
   1. get the reader's explicit consent;
@@ -64,16 +69,17 @@ def find_python(given: Path | str | None = None) -> Path:
     return python
 
 
-def install(python: str) -> None:
+def install(python: str, legacy: bool = False) -> None:
     """Give the bridge an environment of its own. uv downloads Python 3.10 if this machine has none."""
     try:
         from uv import find_uv_bin
     except ImportError:
         raise UserError('This needs the tobii extra. In the engine\'s folder, run: pip install ".[tobii]"') from None
+    sdk = LEGACY_SDK if legacy else SDK
     environment = os.environ | {"PYENV_VERSION": "3.10"}  # or pyenv would hide a 3.10 that it holds
     for step in (
         ("venv", "--quiet", "--no-project", "--clear", "--python", python, str(default_python().parents[1])),
-        ("pip", "install", "--python", str(default_python()), *_PACKAGES),
+        ("pip", "install", "--python", str(default_python()), f"tobii-research=={sdk}", "pylsl>=1.18.5"),
     ):
         if subprocess.run([find_uv_bin(), *step], env=environment).returncode:
             raise UserError(
@@ -111,7 +117,9 @@ class Bridge:
 
     def connect(self, source_id: str, wanted: str | None = None, rate_hz: float | None = None) -> Tracker:
         """Publish the tracker's gaze to LSL under `source_id`. Consent must have been confirmed."""
-        return msgspec.convert(self._ask("connect", source_id=source_id, wanted=wanted, rate_hz=rate_hz), Tracker)
+        if found := self._ask("connect", source_id=source_id, wanted=wanted, rate_hz=rate_hz):
+            return msgspec.convert(found, Tracker)
+        raise UserError(f"No Tobii tracker{f' {wanted!r}' if wanted else ''} was found. {NOT_FOUND}")
 
     def enter(self) -> None:
         """Start a calibration."""

@@ -5,6 +5,8 @@ They import the rest of the project inside the command, so that `engine --help` 
 
 import typer
 
+from engine.packages import claim
+
 app = typer.Typer(
     help="Gaze features, weak labels and masks, live from medical image reading.",
     no_args_is_help=True,
@@ -15,3 +17,10 @@ app = typer.Typer(
 )
 fit = typer.Typer(help="Fit a model to a study.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(fit, name="fit")
+
+
+@app.callback()
+def _claim_packages(context: typer.Context) -> None:
+    claim("nodes")
+    if context.invoked_subcommand not in ("run", "process", "doctor", "view"):  # whose nodes may need a user's `models`
+        claim("models")

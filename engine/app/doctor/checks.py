@@ -14,7 +14,7 @@ from nodes.follow.node import Follow
 from nodes.sources.lsl import Lsl
 from nodes.sources.network import confine_lsl
 from nodes.sources.tobii import Tobii
-from nodes.sources.tobii_client import ATTRIBUTION, Bridge
+from nodes.sources.tobii_client import ATTRIBUTION, NOT_FOUND, Bridge
 
 
 def examine(graph_path: Path | None, listen_s: float) -> Iterator[tuple[str, Iterator[Finding]]]:
@@ -49,8 +49,7 @@ def check_tobii(source: Tobii, graph_folder: str | None, screen: Screen | None) 
         return
     yield Finding("ok", f"The bridge and Tobii's SDK are installed. {ATTRIBUTION}.")
     if not trackers:
-        fix = "Check its cable and power, and that Tobii Pro Eye Tracker Manager shows it."
-        yield Finding("problem", f"No tracker{f' {source.tracker!r}' if source.tracker else ''} was found.", fix)
+        yield Finding("problem", f"No tracker{f' {source.tracker!r}' if source.tracker else ''} was found.", NOT_FOUND)
     for tracker in trackers:
         yield Finding("ok", f"{tracker.model} {tracker.serial} at {tracker.address}, {tracker.rate_hz:g} Hz.")
         yield from (Finding("problem", *problem) for problem in tracker.problems(screen))

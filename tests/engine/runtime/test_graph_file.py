@@ -1,8 +1,9 @@
+import os
 from pathlib import Path
 
 import pytest
 
-from engine import UserError
+from engine import UserError, read_table
 from engine.runtime import graph_file
 from tests.helpers import SCREEN, SCREEN_OPTIONS, engine, write_graph
 
@@ -86,3 +87,29 @@ def test_a_graph_file_as_people_type_it(tmp_path):
     ):
         with pytest.raises(UserError, match=message):
             load(old, new)
+
+
+@pytest.mark.parametrize(
+    ("file", "use", "words"),
+    [
+        ("nodes.py", "nodes:Mine", "'nodes' belongs to an installed package.*my_nodes:Mine"),
+        ("json.py", "json:Mine", "'json' belongs to an installed package"),
+        ("needy.py", "needy:Mine", "No module named 'absent'.*Correct that in its module"),
+    ],
+)
+def test_the_advice_for_a_module_that_lies_beside_the_graph_is_true(tmp_path, file, use, words):
+    (tmp_path / file).write_text("import absent")
+    with pytest.raises(UserError, match=words):
+        graph_file.load(write_graph(tmp_path, dwell={"use": use}))
+
+
+def test_commands_are_not_affected_by_a_users_own_nodes_and_models(tmp_path):
+    (tmp_path / "nodes.py").write_text("raise SystemExit('the wrong nodes')")
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/__init__.py").write_text("from nodes.quality import Quality as Mine")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(Path(__file__).parents[3])])}
+    source = {"readings": 2, "speed": 50}
+    graph = write_graph(tmp_path, "simulated", source=source, quality={"use": "models:Mine"})
+    engine("run", graph, env=environment, cwd=tmp_path)
+    engine("report", "study", env=environment, cwd=tmp_path)
+    assert len(read_table(tmp_path / "study")) == 2

@@ -110,7 +110,7 @@ def test_calibration(tobii, bridge):
 
 def test_choosing_a_tracker(tobii, bridge):
     tobii.set(serials=[], calibration="")
-    with pytest.raises(UserError, match="No Tobii tracker was found"):
+    with pytest.raises(UserError, match=r"No Tobii tracker was found.*TX300.*setup-tobii --legacy.*Network Runtime"):
         bridge.connect("none")
     with pytest.raises(UserError, match="connection to the eye tracker failed"):
         bridge.connect("none", "tobii-prp://A")

@@ -31,7 +31,7 @@ class Watched(dict):
 
     def __getitem__(self, key):
         unread.discard(key)
-        return super().__getitem__(key)
+        return (0.5, 0.5, 0.5) if "trackbox" in key else super().__getitem__(key)  # only SDK 1 has those
 
 
 sample = Watched(fake["_sample"](0, 0.0))
