@@ -17,16 +17,20 @@ import pyxdf
 
 from engine.arrays import Floats
 from engine.errors import UserError
-from engine.files.layouts import MAX_CHANNELS, Channel, ChannelMap, Layout, is_gaze_type, recognise
+from engine.files.layouts import MAX_CHANNELS, Channel, ChannelMap, Eye, Layout, is_gaze_type, recognise
 from engine.files.recording import Recording, Request
 from engine.files.samples import CHUNK_SAMPLES, Piece, sample_recording
 from engine.files.shown import Shown
 from engine.files.stamps import BURSTS, bursts, lasting_step
-from engine.messages import Event, Fault
-from engine.screen import Screen
+from engine.messages import CHANNELS, Event, Fault
+from engine.screen import Screen, Unit
 
 MAX_SAMPLES = 100_000_000  # a day at 1200 Hz; pyxdf holds all times in memory to align the clocks
 EVENT_STREAM = "ReadingEvents"
+_HOW_TO_MAP = (
+    "name their channels by label, or by index from 0: --column x_px=NAME --column y_px=NAME, or x_normalized and "
+    "y_normalized for 0-1."
+)
 _TRACKER = re.compile("gaze|eye|tobii", re.IGNORECASE)
 
 
@@ -51,7 +55,8 @@ class _Gaze:
             yield Piece(self.layout.gaze(times_s, values.reshape(-1, *self._shape)), Shown())
 
 
-def read_xdf(request: Request, channels: ChannelMap | None = None) -> Recording:
+def read_xdf(request: Request) -> Recording:
+    channels = _channel_map(request)
     with _guarded(request):
         found = pyxdf.resolve_streams(request.path)
     listing = ", ".join(f"{s['name']!r} (type {s['type']}, {s['channel_count']} channels)" for s in found[:50])
@@ -60,7 +65,8 @@ def read_xdf(request: Request, channels: ChannelMap | None = None) -> Recording:
     likely = [s for s in numeric if is_gaze_type(str(s["type"])) or _TRACKER.search(f"{s['type']} {s['name']}")]
     trackers = [s["stream_id"] for s in likely or (numeric if channels else ())]
     if not trackers:
-        raise request.error(f"it has no gaze stream. Its streams are: {listing or 'none'}.")
+        advice = f" If one of them has positions on the screen, {_HOW_TO_MAP}" if numeric else ""
+        raise request.error(f"it has no gaze stream. Its streams are: {listing or 'none'}.{advice}")
     screen = request.geometry()
     gazes: dict[int, _Gaze] = {}
     refusals: dict[int, str] = {}
@@ -72,7 +78,7 @@ def read_xdf(request: Request, channels: ChannelMap | None = None) -> Recording:
             try:
                 gazes[stream] = _Gaze(header, screen, channels)
             except UserError as error:  # pyxdf would take it for damage
-                refusals[stream] = re.sub(r" If it has positions on .*", "", str(error))
+                refusals[stream] = re.sub(r"(?<= If it has positions on the screen, ).*", _HOW_TO_MAP, str(error))
         if stream not in gazes or gazes[stream].count > MAX_SAMPLES:
             return np.empty((0, 0)), t_s[:0], header
         gazes[stream].write(values)
@@ -109,6 +115,26 @@ def read_xdf(request: Request, channels: ChannelMap | None = None) -> Recording:
 
     recording = sample_recording(f"XDF, {runs[0][1].layout.name}", request, screen, pieces, progress, sent)
     return dataclasses.replace(recording, messages=itertools.chain(_faults(request, t_s, sent), recording.messages))
+
+
+def _channel_map(request: Request) -> ChannelMap | None:
+    """What `--column` says, where it gives positions."""
+    keys = {role: int(name) if name.isdecimal() else name for role, name in request.columns.items()}
+    units: tuple[Unit, ...] = "px", "normalized"
+    for unit, sides in itertools.product(units, (("left_", "right_"), ("",), ("left_",), ("right_",))):
+        if all(f"{side}{axis}_{unit}" in keys for side in sides for axis in "xy"):
+            eyes = tuple(
+                Eye(
+                    keys[f"{side}x_{unit}"],
+                    keys[f"{side}y_{unit}"],
+                    **{role: keys.get(side + role, keys.get(role)) for role in ("valid", *CHANNELS)},
+                )
+                for side in sides
+            )
+            return ChannelMap(eyes, unit, request.origin)
+    if keys.keys() - {"image_id", "reader_id", "reader_label"}:  # which may be meant for other files
+        raise request.error(f"--column does not give both x and y of its gaze. For XDF, {_HOW_TO_MAP}")
+    return None
 
 
 def _faults(request: Request, t_s: Floats, sent: list[Event]) -> list[Fault]:

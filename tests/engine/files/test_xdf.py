@@ -95,3 +95,13 @@ def test_timestamps_that_cannot_be_believed_are_flagged(tmp_path, t_s, expected)
     result = read(xdf(tmp_path, xdf_stream("Eyes", t_s, [(1, 2)] * 300, ["x_px", "y_px"]), viewer()))
     faults = [(m.flag, round(m.start_s, 1), round(m.end_s, 1)) for m in result.messages if isinstance(m, Fault)]
     assert faults == expected
+
+
+@pytest.mark.parametrize("kind", ["ET", "Own"])
+def test_channels_that_are_not_recognised_can_be_mapped(tmp_path, kind):
+    stream = xdf_stream("Desk", T_S[:2], [(1, 0.75, 0.25), (0, 0, 0)], ["ok", "V", "H"], kind=kind)
+    path = xdf(tmp_path, stream, xdf_stream("Pulse", T_S[:2], [(60,), (61,)], ["bpm"], kind="ECG"))
+    with pytest.raises(UserError, match="--column x_px=NAME"):
+        read(path)
+    columns = {"x_normalized": "h", "y_normalized": "1", "valid": "ok"}
+    assert_allclose(read(path, columns=columns, origin="bottom_left").eyes_px, [[[480, 270]], [[np.nan] * 2]])
