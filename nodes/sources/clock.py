@@ -80,7 +80,7 @@ class Clocks:
         last_s = self._last_s - self._anchors.get("gaze", 0.0) - self._step_s
         if self._trusted or self._wrong_unit:
             return False
-        return not (abs(np.diff(stamps_s, prepend=last_s)) < gap_s).all()
+        return not abs(_steps(last_s, stamps_s)).max() < gap_s
 
     def gaze(self, stamps_s: Floats, now_s: float) -> tuple[Floats, list[Fault]]:
         if self._trusted:
@@ -89,7 +89,7 @@ class Clocks:
         self._first_arrived_s, faults = min(self._first_arrived_s, now_s), []
         if math.isnan(self._interval_s) and self._has_wrong_unit(stamps_s, float(t_s[-1]) - now_s):
             t_s = np.linspace(np.fmax(self._last_s, now_s - HOLE_S), now_s, len(t_s) + 1)[1:]
-        steps_s = np.diff(t_s, prepend=self._last_s)
+        steps_s = _steps(self._last_s, t_s)
         for i in np.flatnonzero((steps_s < -MIN_STEP_S) | (steps_s > HOLE_S)):
             before_s = float(t_s[i - 1]) if i else self._last_s
             if change_s := self._mend(before_s, t_s[i:], 1e-3 if i else now_s - self._last_s - self._lag_s, now_s):
@@ -164,7 +164,7 @@ class Clocks:
 
     def _has_wrong_unit(self, stamps_s: Floats, ahead_s: float) -> bool:
         """Whether stamps run far faster than life. Asked until two of them have shown the tracker's interval."""
-        steps_s, self._stamp_s = np.diff(stamps_s, prepend=self._stamp_s), float(stamps_s[-1])
+        steps_s, self._stamp_s = _steps(self._stamp_s, stamps_s), float(stamps_s[-1])
         if len(usual_s := steps_s[(steps_s > 0) & (steps_s < SLOWEST_S)]):
             self._interval_s, self._wrong_unit = min(float(np.median(usual_s)), MIN_STEP_S), False
         elif steps_s[-1] >= SLOWEST_S and ahead_s > STEP_S:
@@ -180,6 +180,11 @@ class Clocks:
             future = stream == "gaze" and first_s + known_s - now_s > APART_S + np.fmax(-self._event_lag_s, 0.0)
             self._anchors[stream] = now_s - last_s if future or abs(last_s + known_s - now_s) > FOREIGN_S else known_s
         return self._anchors[stream]
+
+
+def _steps(last_s: float, t_s: Floats) -> Floats:
+    """`np.diff` with `prepend`, which takes several times as long."""
+    return t_s - np.concatenate(((last_s,), t_s[:-1]))
 
 
 class Horizon:
