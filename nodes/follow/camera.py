@@ -10,13 +10,18 @@ import mss
 import numpy as np
 from pylsl import local_clock
 
+from engine.arrays import Array
 from engine.errors import UserError
 from engine.images.image import Pixels
 
 FRAME_PX = 1080  # a monitor with twice as many rows or more is seen at a half or a third of its resolution
-ROW_S = 0.004  # one row is watched this often, to time changes
+ROW_S, LIVELY_S = 0.002, 0.5  # one row times the changes. It is watched this often, for this long after each
 BUSY_S, STILL_S = 1 / 40, 1 / 10  # between whole frames: at least, and at most
-BUSY_SHARE, STILL_SHARE = 0.2, 0.02  # of a core for grabbing, which stretches those times on a large monitor
+BUSY_SHARE, STILL_SHARE, ROW_SHARE = (
+    0.2,
+    0.015,
+    0.008,
+)  # of a core for grabbing, which stretches those times on a large monitor
 LARGE_CHANGE_PX = 200  # in one row
 
 
@@ -46,30 +51,29 @@ class Camera:
         self._row, self._row_s, self._frame_s = self._thin.grab(self._watched).raw, local_clock(), local_clock()
         self._cost_s = self._row_cost_s = 0.0
         self._changed_s: float | None = None  # when the row did, if no frame has been grabbed since
+        self._painted_s: float | None = None  # the same for the last frame
+        self._lively_s = 0.0  # until then, the row is watched closely
+        self._busy = False  # the last frame was a new one
 
     def next(self) -> float | None:
         """Wait a moment. If `frame` is then a new one, returns when it appeared."""
-        time.sleep(max(ROW_S, self._row_cost_s / STILL_SHARE))
-        now_s, began_s = local_clock(), time.thread_time()
-        row = self._thin.grab(self._watched).raw
-        self._row_cost_s += 0.1 * (time.thread_time() - began_s - self._row_cost_s)
-        if row != self._row:  # the frame will show the last change, not the first
-            self._changed_s = (self._row_s + now_s) / 2
-        self._row, self._row_s = row, now_s
-        least_s, share = (BUSY_S, BUSY_SHARE) if self._changed_s else (STILL_S, STILL_SHARE)
-        if now_s < self._frame_s + max(least_s, self._cost_s / share):
+        time.sleep(max(ROW_S, self._row_cost_s / (BUSY_SHARE if local_clock() < self._lively_s else ROW_SHARE)))
+        painting = not self._changed_s
+        if self._row_changed() and painting:  # the rest of the screen may not be drawn yet
             return None
-        before, self.frame, appeared_s = self.frame, self._grab(), self._changed_s
-        changed = cv2.compare(before, self.frame, cv2.CMP_NE)
+        least_s, share = (BUSY_S, BUSY_SHARE) if self._changed_s or self._busy else (STILL_S, STILL_SHARE)
+        if (now_s := local_clock()) < self._frame_s + max(least_s, self._cost_s / share):
+            return None
+        began_s, before = time.thread_time(), self.frame
+        changed = cv2.compare(before, self.look(), cv2.CMP_NE)
+        self._busy = cv2.countNonZero(changed) > 0
         self._cost_s += 0.1 * (time.thread_time() - began_s - self._cost_s)
-        before_s, self._frame_s, self._changed_s = self._frame_s, now_s, None
-        if not cv2.countNonZero(changed):
-            return None
-        counts = cv2.reduce(changed, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel() // 255
-        if counts.max() > LARGE_CHANGE_PX and not appeared_s:  # the next change is likely to be in the same place
-            self._watched["top"] = self.monitor["top"] + int(counts.argmax()) * self.monitor["height"] // len(counts)
-            self._row = self._thin.grab(self._watched).raw
-        return appeared_s or float(before_s + now_s) / 2
+        # A change straight after one in the row, but not in it, is the end of the same painting.
+        appeared_s = self._changed_s or self._painted_s
+        before_s, self._frame_s, self._painted_s, self._changed_s = self._frame_s, now_s, self._changed_s, None
+        if self._busy and not appeared_s:
+            self._aim(changed)
+        return (appeared_s or float(before_s + now_s) / 2) if self._busy else None
 
     def look(self) -> Pixels:
         """The screen now, whether it has changed or not."""
@@ -79,6 +83,21 @@ class Camera:
     def close(self) -> None:
         self._whole.close()
         self._thin.close()
+
+    def _row_changed(self) -> bool:
+        before, before_s, began_s = self._row, self._row_s, time.thread_time()
+        self._row_s, self._row = local_clock(), self._thin.grab(self._watched).raw
+        self._row_cost_s += 0.1 * (time.thread_time() - began_s - self._row_cost_s)
+        if self._row != before:  # the frame will show the last change, not the first
+            self._changed_s, self._lively_s = (before_s + self._row_s) / 2, self._row_s + LIVELY_S
+        return self._row != before
+
+    def _aim(self, changed: Array) -> None:
+        """Watch the row that has changed most, since the next change is likely to be there too."""
+        counts = cv2.reduce(changed, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel() // 255
+        if counts.max() > LARGE_CHANGE_PX:
+            self._watched["top"] = self.monitor["top"] + int(counts.argmax()) * self.monitor["height"] // len(counts)
+            self._row = self._thin.grab(self._watched).raw
 
     def _grab(self) -> Pixels:
         shot = self._whole.grab(self.monitor)

@@ -51,7 +51,7 @@ class Grid(NamedTuple):
             ((points_px - (self.left, self.top)) // self.cell).clip(0, (self.columns - 1, self.rows - 1)).astype(int).T
         )
         cells[y, x] = 1
-        return cv2.dilate(cells, np.ones((17, 17))).view(bool)
+        return cv2.dilate(cells, np.ones((21, 21))).view(bool)
 
     def inside(self, region: Region) -> Bools:
         x, y = (
@@ -72,8 +72,13 @@ def _detail(cells: Array) -> Array:
     return cv2.subtract(cv2.GaussianBlur(cells, (3, 3), 0.8), cv2.GaussianBlur(cells, (9, 9), 2.0))
 
 
-def _span(cells: Array) -> Array:
-    return cv2.morphologyEx(cells, cv2.MORPH_GRADIENT, np.ones((3, 3)))
+def _span(cells: Array, rows: int, columns: int) -> Array:
+    return cv2.morphologyEx(cells, cv2.MORPH_GRADIENT, np.ones((rows, columns)))
+
+
+def _inner(cells: Bools) -> Bools:
+    """Without their rim, into which the filters spread whatever lies beside them."""
+    return cv2.erode(cells.view(np.uint8), np.ones((11, 11))).view(bool)
 
 
 class Patch:
@@ -81,6 +86,7 @@ class Patch:
 
     def __init__(self, frame: Pixels, grid: Grid, trusted: Bools) -> None:
         self.grid, self.frame, self.trusted = grid, frame, trusted
+        self.inner = _inner(trusted)
         self.grey = grid.of(frame, 1, cv2.INTER_AREA)
         self.detail = _detail(self.grey)
 
@@ -101,7 +107,7 @@ class Comparison:
     @cached_property
     def error(self) -> float:
         """From 0 for a perfect copy to 1 for another image, in the trusted region."""
-        judged = self.patch.trusted & (self._telling | (self._error > 4 * MIN_DETAIL))
+        judged = self.patch.inner & (self._telling | (self._error > 4 * MIN_DETAIL))
         return float(self._share[judged].mean()) if judged.any() else 1.0
 
     @cached_property
@@ -118,9 +124,7 @@ class Comparison:
         if not self.outline:
             return False
         shown = self.patch.grid.inside(self.outline)
-        # The filters spread whatever lies beside the region some cells into it, and the image out of it.
-        inner, outer = (cv2.erode(mask.view(np.uint8), np.ones((9, 9))).view(bool) for mask in (shown, ~shown))
-        errors, hidden = self._share[inner & self._telling], outer & self._telling
+        errors, hidden = self._share[_inner(shown) & self._telling], _inner(~shown) & self._telling
         # What hides an image has nothing to do with it. If it resembles it, all of this is a similar image.
         both, seen = cv2.blur(self.detail * self.patch.detail, AROUND), cv2.blur(self.patch.detail**2, AROUND)
         likeness = both[hidden] / np.sqrt(self._signal[hidden] * (seen[hidden] + MIN_DETAIL))
@@ -132,16 +136,21 @@ class Comparison:
 
     def _wrong(self) -> Bools:
         """The cells that show something else. Not those under overlay text, where the image shows between strokes."""
-        grid, (expected, seen) = self.patch.grid, map(_span, (self.grey, self.patch.grey))
-        apart = abs(grid.of(self.patch.frame, 2, cv2.INTER_NEAREST_EXACT) - self._samples)
-        closest = np.minimum(cv2.erode(apart, np.ones((2, 2)))[1::2, 1::2], abs(self.patch.grey - self.grey))
-        flat = cv2.dilate(((seen == 0) & (expected >= 2.5)).view(np.uint8), np.ones((3, 3)))
-        wrong: Bools = (closest > 5 + 0.3 * expected) | (flat > 0)
+        grey, samples = self.patch.grey, self.patch.grid.of(self.patch.frame, 2, cv2.INTER_NEAREST_EXACT)
+        closest = np.minimum(
+            cv2.erode(abs(samples - self._samples), np.ones((2, 2)))[1::2, 1::2], abs(grey - self.grey)
+        )
+        # A window may have the tissue's grey, but then it is perfectly flat between its lines of text.
+        unsaturated = (grey > self.tone.min()) & (grey < self.tone.max())
+        flat = (_span(grey, 1, 7) == 0) & (_span(self.grey, 1, 7) >= 2) & unsaturated
+        wrong: Bools = (closest > 5 + 0.3 * _span(self.grey, 3, 3)) | cv2.dilate(
+            flat.view(np.uint8), np.ones((3, 7))
+        ).view(bool)
         return wrong
 
     def aligned(self) -> tuple[Array, float]:
         """A better `to_image`, by one Gauss-Newton step, and the most screen pixels by which that moves the image."""
-        grid, weights = self.patch.grid, self.patch.trusted / (self._error + 0.1 * self._signal + MIN_DETAIL)
+        grid, weights = self.patch.grid, self.patch.inner / (self._error + 0.1 * self._signal + MIN_DETAIL)
         residual, shifts = self.patch.detail - self.detail, []
         for axis, n in enumerate((grid.columns, grid.rows)):
             slope = cv2.Sobel(self.detail, cv2.CV_32F, 1 - axis, axis, scale=1 / 8)

@@ -107,23 +107,21 @@ class Recogniser:
                 return None
             best = Comparison(patch, self._library.reference(guess.image, guess.slice), guess.to_image)
             best = _align(best, steps)
-            slice, best = self._climb(guess, best)
-            if slice != guess.slice and steps:
-                best = _align(best, steps)
+            slice, best = self._climb(guess, best, steps)
             for _ in range(2):  # until it has been judged on all of it that shows
                 if not (region := best.outline) or (patch.grid.inside(region) ^ patch.trusted).mean() < 0.1:
                     break
                 guess = replace(guess, slice=slice, to_image=best.to_image, region=region)
                 if not (patch := _patch(frame, guess)):
                     return None
-                slice, best = self._climb(guess, _align(Comparison(patch, best.reference, best.to_image), 2))
+                slice, best = self._climb(guess, _align(Comparison(patch, best.reference, best.to_image), 2), 2)
             region = best.outline if best.is_it() else None
             if region and _is_large(region, frame):
                 region = _snapped(region, patch.grid, extent(best.to_image, guess.image.size_px, frame))
                 return Sighting(guess.image, slice, best.to_image, region, best.error, best.window, frame)
         return None
 
-    def _climb(self, guess: Sighting, best: Comparison) -> tuple[int, Comparison]:
+    def _climb(self, guess: Sighting, best: Comparison, steps: int) -> tuple[int, Comparison]:
         """Move through the stack for as long as the slices fit better. While none fits, look a little further."""
         slice, tried = guess.slice, {guess.slice}
         while True:
@@ -133,6 +131,8 @@ class Recogniser:
                 return slice, best
             tried.add(other)
             rival = Comparison(best.patch, self._library.reference(guess.image, other), best.to_image)
+            if best.error > 0.04 and rival.error < 0.6:  # the wrong slice may have drawn the place towards itself
+                rival = _align(rival, steps)
             if rival.error < min(best.error, 0.8):
                 slice, best = other, rival
 

@@ -56,10 +56,14 @@ def region_of(agrees: Bools, wrong: Bools, telling: Bools, left: int, top: int, 
     solid = _opened(agrees, 5)
     if solid.sum() < max(MIN_AGREEING_CELLS, MIN_AGREEING_PX / cell**2):
         return None
-    foreign = _opened(_closed(_opened(wrong, 2), 5) & ~solid, max(round(MIN_COVER_PX / cell), 3) | 1)
-    viewport = _grown(Box.around(solid), wrong | foreign)
+    thickness = max(round(MIN_COVER_PX / cell), 3) | 1
+
+    def foreign(part: tuple[slice, ...]) -> Bools:
+        return _opened(_closed(_opened(wrong[part], 2), 5) & ~solid[part], thickness)
+
+    viewport = _grown(Box.around(solid), wrong | foreign(()))
     inner, shown = viewport.slices, np.zeros_like(agrees)
-    covers = [box.placed(viewport.left, viewport.top) for box in _covers(foreign[inner], solid[inner])]
+    covers = [box.placed(viewport.left, viewport.top) for box in _covers(foreign(inner), solid[inner])]
     shown[inner] = True
     for cover in covers:
         shown[cover.slices] = False
@@ -72,12 +76,12 @@ def region_of(agrees: Bools, wrong: Bools, telling: Bools, left: int, top: int, 
 
 def _opened(mask: Bools, side: int) -> Bools:
     square = np.ones((side, side), np.uint8)
-    cores = cv2.erode(mask.view(np.uint8), square, anchor=(0, 0), borderValue=0)
+    cores = cv2.erode(mask.astype(np.uint8), square, anchor=(0, 0), borderValue=0)
     return cv2.dilate(cores, square, anchor=(side - 1, side - 1)).view(bool)
 
 
 def _closed(mask: Bools, side: int) -> Bools:
-    return cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_CLOSE, np.ones((side, side), np.uint8)).view(bool)
+    return ~_opened(np.pad(~mask, side, constant_values=True), side)[side:-side, side:-side]
 
 
 def _grown(box: Box, wrong: Bools) -> Box:
@@ -103,7 +107,7 @@ def _boxes(mask: Bools, solid: Bools, cuts: int) -> Iterator[Box]:
     """Its bounding box; or, if the image shows in there, those of the parts that the best straight cut leaves."""
     if not (whole := Box.around(mask)).area:
         return
-    if not cuts or solid[whole.slices].mean() < 0.08:
+    if not cuts or solid[whole.slices].mean() < 0.02:
         yield whole
         return
     _, axis, at = min(

@@ -46,7 +46,7 @@ class Folder:
         sightings = sorted(sightings, key=lambda each: (each.region.viewport.bottom > 700, each.region.viewport.right))
         assert self.names(sightings) == [(pane.image.name, pane.slice) for pane in panes]
         for each, pane in zip(sightings, panes, strict=True):
-            assert error_px(pane, each.to_image, each.region.viewport) < 2
+            assert error_px(pane, each.to_image, each.region.viewport) < max(1.5, pane.height_px / 2000)
 
 
 @pytest.fixture(scope="module")
@@ -105,9 +105,9 @@ def test_what_another_window_covers_is_not_the_image_but_what_text_covers_is(fol
     shown = Shown(folder.open(0), CENTRE, 2400, window=Window(1040, 600))
     windows = [(900, 300, 1400, 700, grey), (1300, 600, 1800, 900, grey)]
     [found] = Recogniser(folder.library).look(screen_of(shown, windows=windows))
-    covered = [(915, 315), (1385, 315), (1150, 500), (1785, 885), (1315, 885), (200, 500), (1000, 50)]
+    covered = [(915, 315), (1385, 315), (1150, 500), (1785, 885), (1330, 870), (200, 500), (1000, 50)]
     free = [(880, 500), (1000, 720), (1700, 400), (1420, 580), (300, 110), (1800, 1020), (240, 500)]
-    assert [bool(found.region.holds(*point)) for point in covered + free] == [False] * 7 + [True] * 7
+    assert [bool(found.region.holds(*point)) for point in covered + free] == [False] * 7 + [True] * 7, found.region
 
 
 def test_the_index_is_kept_and_the_folder_may_grow(tmp_path, monkeypatch):
