@@ -73,7 +73,8 @@ def on_image(xy_px: Floats, rect_px: tuple[float, ...]) -> Floats:
 
 def without_corner(xy: Floats) -> Floats:
     """Many trackers write 0, 0 for lost gaze."""
-    return np.where((xy == 0).all(axis=1, keepdims=True), np.nan, xy)
+    lost = (xy[:, 0] == 0) & (xy[:, 1] == 0)
+    return np.where(lost[:, None], np.nan, xy) if lost.any() else xy
 
 
 def from_screen(request: Request, rows: Rows, in_shares: bool = False) -> Rows:
@@ -114,7 +115,7 @@ def fixation_recording(
 
     def agreed(column: str, values: Floats | None) -> Floats:
         """For each reading, the value that any of its rows gives."""
-        if values is None:
+        if values is None or np.isnan(values).all():
             return np.full(len(first), np.nan)
         low, high = (extreme.reduceat(values[order], edges[:-1]) for extreme in (np.fmin, np.fmax))
         if (low < high).any():
@@ -153,9 +154,11 @@ def _in_time(codes: Ints, rows: Rows) -> tuple[Ints, Bools]:
 
 def _split_repeats(codes: Ints, rows: Rows, order: Ints) -> Ints | None:
     """Fixations that overlap belong to two looks. Such a reading is cut wherever the file's time runs back."""
-    duration_s, same = rows.duration_s[order], np.diff(codes[order]) == 0
+    duration_s = rows.duration_s[order]
     overlap_s = duration_s[:-1] - np.diff(rows.start_s[order])
-    overlapping = codes[order[1:][same & (overlap_s > np.minimum(duration_s[:-1], duration_s[1:]) / 2)]]
+    pairs = np.flatnonzero(overlap_s > np.minimum(duration_s[:-1], duration_s[1:]) / 2)
+    earlier, later = codes[order[pairs]], codes[order[pairs + 1]]
+    overlapping = earlier[earlier == later]
     if not len(overlapping):
         return None
     order = np.argsort(codes, kind="stable")

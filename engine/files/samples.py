@@ -195,8 +195,9 @@ def _gaze(gaze: Gaze) -> Iterator[Gaze]:
         lost = np.flatnonzero(~(np.abs(part.eyes_px) < LOST_PX))
         eyes.reshape(-1, 2)[lost // 2] = np.nan
         if part.units.origin == "top_left":  # many trackers write the corner, or a step beyond it, for lost gaze
-            x, y = eyes[..., 0], eyes[..., 1]
-            eyes[(x == y) & ((x == 0) | (x == -1))] = np.nan
+            points = eyes.reshape(-1, 2)
+            alike = np.flatnonzero(points[:, 0] == points[:, 1])
+            points[alike[np.isin(points[alike, 0], (0, -1))]] = np.nan
         channels = {name: np.array(values, np.float64, order="C") for name, values in part.channels.items()}
         yield Gaze(np.array(part.t_s, np.float64), eyes, channels, part.units)
 
