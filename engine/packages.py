@@ -24,3 +24,9 @@ def claim(name: str) -> None:
             f"This program has imported a module of its own called `{name}`, and the engine needs that name for one of "
             f"its packages. Rename yours, for example to `my_{name}`."
         )
+
+
+def command_for(module: str) -> list[str]:
+    """What `python -m` would be for one of our modules, if no other package had its package's name."""
+    start = f"engine.packages.claim({module.partition('.')[0]!r}); runpy.run_module({module!r}, run_name='__main__')"
+    return [sys.executable, "-P", "-c", f"import runpy, engine.packages; {start}"]

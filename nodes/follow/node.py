@@ -3,7 +3,6 @@
 import functools
 import os
 import subprocess
-import sys
 import threading
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, Annotated
@@ -13,6 +12,7 @@ import msgspec
 from engine import events
 from engine.errors import UserError
 from engine.node import Emit, Run, Source
+from engine.packages import command_for
 from nodes.viewer.node import READER, require_qt
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Follow(Source):
         (camera := self._open_camera()).close()
         self._teller = Teller(self.reader or None, run.screen.size_px[0] / camera.frame.shape[1])
         place = [str(camera.monitor[key]) for key in ("left", "top")]
-        command = sys.executable, "-P", "-m", "nodes.follow.mark", str(os.getpid()), *place
+        command = *command_for("nodes.follow.mark"), str(os.getpid()), *place
         pointer = (run.session_id,) if run.origin == "mouse" else ()
         self._mark = subprocess.Popen([*command, *pointer], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
         self._library = Library(run.study, run.images, run.announce)

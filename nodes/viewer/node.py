@@ -12,10 +12,10 @@ import msgspec
 
 from engine.errors import UserError
 from engine.node import Emit, Run, Source
+from engine.packages import command_for
 
 READER = r"[A-Za-z0-9_.-]{0,32}"
 OPENED = "The viewer's window is open."
-_START = "from engine.packages import claim; claim('nodes'); import nodes.viewer.__main__"
 
 
 class Viewer(Source):
@@ -40,7 +40,7 @@ class Viewer(Source):
             raise UserError("The viewer needs a process of its own. Put it last, with `process: viewer`.")
 
     def start(self, run: Run) -> None:
-        command = [sys.executable, "-P", "-c", _START, str(run.study), msgspec.json.encode(self).decode()]
+        command = [*command_for("nodes.viewer"), str(run.study), msgspec.json.encode(self).decode()]
         self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8")
         self._opened, self._began, self._run = threading.Event(), False, run
         self._listener = threading.Thread(target=self._listen, daemon=True)

@@ -1,9 +1,11 @@
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from engine import UserError, read_table
+from engine.packages import command_for
 from engine.runtime import graph_file
 from tests.helpers import SCREEN, SCREEN_OPTIONS, engine, write_graph
 
@@ -113,3 +115,9 @@ def test_commands_are_not_affected_by_a_users_own_nodes_and_models(tmp_path):
     engine("run", graph, env=environment, cwd=tmp_path)
     engine("report", "study", env=environment, cwd=tmp_path)
     assert len(read_table(tmp_path / "study")) == 2
+
+
+def test_nor_are_the_programs_that_nodes_start(tmp_path):
+    (tmp_path / "nodes.py").write_text("raise SystemExit('the wrong nodes')")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(Path(__file__).parents[3])])}
+    assert subprocess.run(command_for("nodes.quality"), env=environment).returncode == 0
