@@ -93,7 +93,7 @@ class Session(contextlib.ExitStack):
 
 def judge(session):
     """Every stored fixation, at each of its samples, against what the viewer had under that point at that time."""
-    header, messages = journal.read(journal_paths(session.study)[0])
+    _, messages = journal.read(journal_paths(session.study)[0])
     gaze = [message for message in messages if isinstance(message, Gaze)]
     t_s, xy_px = np.concatenate([g.t_s for g in gaze]), np.concatenate([g.eyes_px[:, 0] for g in gaze])
     told = {}
@@ -225,7 +225,8 @@ def scanpaths(options, listed, _unlisted):
         {row["image_id"]: row for row in counted_readings(each).to_pylist()} for each in (session.study, again)
     )
     print(
-        f"\n{len(followed)} readings followed, of {len(truth)}.\n\n| Column | Largest difference | Median value |\n|---|---|---|"
+        f"\n{len(followed)} readings followed, of {len(truth)}.\n\n"
+        "| Column | Largest difference | Median value |\n|---|---|---|"
     )
     for column in (
         "time_spent_s",

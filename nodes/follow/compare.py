@@ -18,6 +18,7 @@ AROUND = (7, 7)  # the cells over which agreement is judged
 MIN_DETAIL = 0.25  # mean squared grey levels: less is flat, and says nothing
 AGREES = 0.2  # squared error as a share of the detail
 MAX_MEDIAN_ERROR = 0.1  # if most of the image shows; less otherwise
+MAX_CODE_SPAN = 70
 MIN_SHOWN = 0.1  # of the detail that lies within the screen
 MAX_HIDDEN_LIKENESS = 0.3
 
@@ -81,7 +82,7 @@ def _inner(cells: Bools) -> Bools:
     return cv2.erode(cells.view(np.uint8), np.ones((11, 11))).view(bool)
 
 
-class Patch:
+class Cutout:
     """The screen in a grid. The image is believed to show in the `trusted` cells."""
 
     def __init__(self, frame: Pixels, grid: Grid, trusted: Bools) -> None:
@@ -92,22 +93,24 @@ class Patch:
 
 
 class Comparison:
-    def __init__(self, patch: Patch, reference: Reference, to_image: Array) -> None:
-        self.patch, self.reference, self.to_image = patch, reference, to_image
+    def __init__(self, cutout: Cutout, reference: Reference, to_image: Array) -> None:
+        self.cutout, self.reference, self.to_image = cutout, reference, to_image
         codes = self._warped()
-        self.tone = _tone(self._in_cells(codes)[patch.trusted], patch.grey[patch.trusted])
+        mean_codes = self._in_cells(codes)
+        even = cutout.trusted & (_span(mean_codes, 3, 3) < MAX_CODE_SPAN)  # a cell on a sharp edge mixes two greys
+        self.tone = _tone(mean_codes[even], cutout.grey[even])
         self._samples = cv2.LUT(codes, self.tone)
         self.grey = self._in_cells(self._samples)
         self.detail = _detail(self.grey)
         self._signal = cv2.blur(self.detail**2, AROUND)
-        self._error = cv2.blur((patch.detail - self.detail) ** 2, AROUND)
+        self._error = cv2.blur((cutout.detail - self.detail) ** 2, AROUND)
         self._telling = self._signal > MIN_DETAIL
         self._share = np.minimum(self._error / (self._signal + MIN_DETAIL / 2), 1)
 
     @cached_property
     def error(self) -> float:
         """From 0 for a perfect copy to 1 for another image, in the trusted region."""
-        judged = self.patch.inner & (self._telling | (self._error > 4 * MIN_DETAIL))
+        judged = self.cutout.inner & (self._telling | (self._error > 4 * MIN_DETAIL))
         return float(self._share[judged].mean()) if judged.any() else 1.0
 
     @cached_property
@@ -115,7 +118,7 @@ class Comparison:
         """Where the image seems to show."""
         if self.error > 0.7:
             return None
-        grid, wrong = self.patch.grid, self._wrong()
+        grid, wrong = self.cutout.grid, self._wrong()
         agrees = self._telling & (self._share < AGREES) & ~wrong
         return region_of(agrees, wrong, self._telling, grid.left, grid.top, grid.cell)
 
@@ -123,10 +126,10 @@ class Comparison:
         """Whether the outline holds this very image, and not one like it."""
         if not self.outline:
             return False
-        shown = self.patch.grid.inside(self.outline)
+        shown = self.cutout.grid.inside(self.outline)
         errors, hidden = self._share[_inner(shown) & self._telling], _inner(~shown) & self._telling
         # What hides an image has nothing to do with it. If it resembles it, all of this is a similar image.
-        both, seen = cv2.blur(self.detail * self.patch.detail, AROUND), cv2.blur(self.patch.detail**2, AROUND)
+        both, seen = cv2.blur(self.detail * self.cutout.detail, AROUND), cv2.blur(self.cutout.detail**2, AROUND)
         likeness = both[hidden] / np.sqrt(self._signal[hidden] * (seen[hidden] + MIN_DETAIL))
         share = len(errors) / self._telling.sum()  # a small part could be a side marker, which other images have too
         exact = (
@@ -136,24 +139,24 @@ class Comparison:
 
     def _wrong(self) -> Bools:
         """The cells that show something else. Not those under overlay text, where the image shows between strokes."""
-        grey, samples = self.patch.grey, self.patch.grid.of(self.patch.frame, 2, cv2.INTER_NEAREST_EXACT)
+        grey, samples = self.cutout.grey, self.cutout.grid.of(self.cutout.frame, 2, cv2.INTER_NEAREST_EXACT)
         closest = np.minimum(
             cv2.erode(abs(samples - self._samples), np.ones((2, 2)))[1::2, 1::2], abs(grey - self.grey)
         )
         # A window may have the tissue's grey, but then it is perfectly flat between its lines of text.
         unsaturated = (grey > self.tone.min()) & (grey < self.tone.max())
         flat = (_span(grey, 1, 7) == 0) & (_span(self.grey, 1, 7) >= 2) & unsaturated
-        wrong: Bools = (closest > 5 + 0.3 * _span(self.grey, 3, 3)) | cv2.dilate(
+        wrong: Bools = (closest > 7 + 0.3 * _span(self.grey, 3, 3)) | cv2.dilate(
             flat.view(np.uint8), np.ones((3, 7))
         ).view(bool)
         return wrong
 
     def aligned(self) -> tuple[Array, float]:
         """A better `to_image`, by one Gauss-Newton step, and the most screen pixels by which that moves the image."""
-        grid, weights = self.patch.grid, self.patch.inner / (self._error + 0.1 * self._signal + MIN_DETAIL)
-        residual, shifts = self.patch.detail - self.detail, []
+        grid, weights = self.cutout.grid, self.cutout.inner / (self._error + 0.1 * self._signal + MIN_DETAIL)
+        residual, shifts = self.cutout.detail - self.detail, []
         for axis, n in enumerate((grid.columns, grid.rows)):
-            slope = cv2.Sobel(self.detail, cv2.CV_32F, 1 - axis, axis, scale=1 / 8)
+            slope = cv2.Sobel(self.detail, cv2.CV_32F, 1 - axis, axis, ksize=1, scale=0.6)
             along, weighted = np.arange(n) + 0.5, weights * slope
             powers, steep = np.vander(along, 2), (weighted * slope).sum(axis, dtype=float)
             normal = powers.T * steep @ powers + 1e-6 * np.eye(2)
@@ -178,7 +181,7 @@ class Comparison:
 
     def _warped(self) -> Pixels:
         """The image's codes at two samples to a cell, since a window acts before pixels are averaged."""
-        grid, step = self.patch.grid, self.patch.grid.cell / 2
+        grid, step = self.cutout.grid, self.cutout.grid.cell / 2
         codes = self.reference.codes(step * abs(self.to_image[:, :2]).sum(1).min())
         shrunk = np.array(codes.shape[::-1]) / self.reference.size_px
         # OpenCV counts from the centres of pixels, and we from their corners.

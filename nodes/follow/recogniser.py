@@ -11,7 +11,7 @@ from engine.arrays import Array, Records
 from engine.errors import UserError
 from engine.images.image import Pixels, Window
 from nodes.follow import lookup
-from nodes.follow.compare import Comparison, Grid, Patch, extent
+from nodes.follow.compare import Comparison, Cutout, Grid, extent
 from nodes.follow.library import Library, Listed, Owner
 from nodes.follow.points import describe
 from nodes.follow.regions import Box, Region
@@ -21,7 +21,7 @@ MAX_PANES, MAX_MISSES, MAX_RIVALS = 8, 5, 3
 SCREEN_POINTS = 5000
 STILL_PX = 150  # so many pixels may change without a pane being looked at again
 NEW_PX = 2500  # so many must change outside the panes for a search
-STEADY_PX = 0.6  # a smaller correction is noise
+STEADY_PX = 0.4  # a smaller correction is noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,21 +103,22 @@ class Recogniser:
         A guess from a search is trusted only `at` its points, since a window may lie between them.
         """
         with contextlib.suppress(UserError, np.linalg.LinAlgError):
-            if not (patch := _patch(frame, guess, at)):
+            if not (cutout := _cutout(frame, guess, at)):
                 return None
-            best = Comparison(patch, self._library.reference(guess.image, guess.slice), guess.to_image)
+            best = Comparison(cutout, self._library.reference(guess.image, guess.slice), guess.to_image)
             best = _align(best, steps)
             slice, best = self._climb(guess, best, steps)
+            best = best if steps else _align(best, 2)  # only now, since the old slice would have misled it
             for _ in range(2):  # until it has been judged on all of it that shows
-                if not (region := best.outline) or (patch.grid.inside(region) ^ patch.trusted).mean() < 0.1:
+                if not (region := best.outline) or (cutout.grid.inside(region) ^ cutout.trusted).mean() < 0.02:
                     break
                 guess = replace(guess, slice=slice, to_image=best.to_image, region=region)
-                if not (patch := _patch(frame, guess)):
+                if not (cutout := _cutout(frame, guess)):
                     return None
-                slice, best = self._climb(guess, _align(Comparison(patch, best.reference, best.to_image), 2), 2)
+                slice, best = self._climb(guess, _align(Comparison(cutout, best.reference, best.to_image), 2), 2)
             region = best.outline if best.is_it() else None
             if region and _is_large(region, frame):
-                region = _snapped(region, patch.grid, extent(best.to_image, guess.image.size_px, frame))
+                region = _snapped(region, cutout.grid, extent(best.to_image, guess.image.size_px, frame))
                 return Sighting(guess.image, slice, best.to_image, region, best.error, best.window, frame)
         return None
 
@@ -130,7 +131,7 @@ class Recogniser:
             if (other := next((n for n in near if n not in tried and 0 <= n < guess.image.n_slices), None)) is None:
                 return slice, best
             tried.add(other)
-            rival = Comparison(best.patch, self._library.reference(guess.image, other), best.to_image)
+            rival = Comparison(best.cutout, self._library.reference(guess.image, other), best.to_image)
             if best.error > 0.04 and rival.error < 0.6:  # the wrong slice may have drawn the place towards itself
                 rival = _align(rival, steps)
             if rival.error < min(best.error, 0.8):
@@ -196,17 +197,17 @@ def _points(frame: Pixels, box: Box) -> Records:
     return points
 
 
-def _patch(frame: Pixels, guess: Sighting, at: Array | None = None) -> Patch | None:
+def _cutout(frame: Pixels, guess: Sighting, at: Array | None = None) -> Cutout | None:
     grid = Grid.over(guess.to_image, guess.image.size_px, frame)
-    return grid and Patch(frame, grid, grid.inside(guess.region) if at is None else grid.near(at))
+    return grid and Cutout(frame, grid, grid.inside(guess.region) if at is None else grid.near(at))
 
 
 def _align(comparison: Comparison, steps: int) -> Comparison:
     for _ in range(steps):
         to_image, moved_px = comparison.aligned()
-        if not STEADY_PX < moved_px < 8 * comparison.patch.grid.cell:
+        if not STEADY_PX < moved_px < 8 * comparison.cutout.grid.cell:
             break
-        if (better := Comparison(comparison.patch, comparison.reference, to_image)).error >= comparison.error:
+        if (better := Comparison(comparison.cutout, comparison.reference, to_image)).error >= comparison.error:
             break
         comparison = better
     return comparison

@@ -32,18 +32,16 @@ class Watcher:
 
     def grab(self, open_camera: Callable[[], Camera]) -> None:
         with contextlib.closing(open_camera()) as camera:
-            blind, tables = True, self._library.tables
+            blind, searched = True, self._library.tables
             while not self._stop.is_set():
-                try:
-                    appeared_s = None if self.paused else camera.next()
-                    sees = not self.paused
-                except ScreenShotError:  # as while Windows is locked
-                    sees = False
-                if sees and (appeared_s or (tables is not self._library.tables and not blind)):
-                    self._add(appeared_s or local_clock(), camera.frame)
-                elif sees == blind:
-                    self._add(local_clock(), camera.look() if sees else None)
-                blind, tables = not sees, self._library.tables if sees else tables
+                tables, frame, appeared_s = self._library.tables, None, None
+                with contextlib.suppress(ScreenShotError):  # as while Windows is locked
+                    if not self.paused:
+                        appeared_s = None if blind else camera.next()
+                        frame = camera.look() if blind else camera.frame
+                if appeared_s or blind != (frame is None) or (tables is not searched and frame is not None):
+                    self._add(appeared_s or local_clock(), frame)
+                blind, searched = frame is None, tables
                 self._mind_delay()
                 time.sleep(0.05 * blind)
 
