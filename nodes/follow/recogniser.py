@@ -54,8 +54,8 @@ class Recogniser:
         self._lately = lost or self._lately
         if lost or self._has_news(frame, kept):
             doubted = [new for new in kept if any(old.image is new.image for old in lost)]
+            self._searched = frame, self._library.tables  # first, since the index may grow during the search
             kept = self._search(frame, [new for new in kept if new not in doubted], doubted)
-            self._searched = frame, self._library.tables
         self._sightings = kept
         return kept
 
