@@ -1,4 +1,7 @@
-PYTHON ?= python3
+# The first Python that is one of 3.11 to 3.14, for which every dependency has wheels.
+FITS := import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$p -c '$(FITS)' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
 .PHONY: run test lint
@@ -14,7 +17,7 @@ lint: .venv/all
 	$(BIN)/mypy
 
 $(BIN)/pip:
-	$(PYTHON) -m venv .venv
+	$(or $(PYTHON),$(error No Python 3.11 to 3.14 was found. Install one, or name it: make PYTHON=PATH)) -m venv .venv
 
 .venv/core: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e .

@@ -189,7 +189,7 @@ class Running:
         """Its processes by name."""
         found = {"launcher": self._launcher}
         with contextlib.suppress(psutil.Error):
-            for child in self._launcher.children():
+            for child in self._launcher.children(recursive=os.name == "nt"):  # a venv's python.exe starts another
                 with contextlib.suppress(psutil.Error, IndexError):
                     found[child.cmdline()[-1]] = child
         return found

@@ -1,5 +1,6 @@
 """A person who is reading must not learn the labels. The terminal, its summary and the monitor all ask here."""
 
+import os
 from pathlib import Path
 
 
@@ -11,7 +12,7 @@ class Blinding:
         self._lifted = origin in ("simulated", "file")  # nobody is reading
 
     def holds(self) -> bool:
-        self._lifted = self._lifted or self._mark.exists()
+        self._lifted = self._lifted or os.path.exists(self._mark)  # noqa: PTH110 (a disk that fails must not raise)
         return not self._lifted
 
     def lift(self) -> None:

@@ -74,7 +74,7 @@ def run(graph: Graph, study: Path, images: Path | None, reveal: bool = False) ->
         blind = blinding.holds()
         if not launcher.began:
             session.discard(study, session_id)
-        elif not journal_path(study, session_id).exists():
+        elif not os.path.exists(journal_path(study, session_id)):  # noqa: PTH110
             launcher.failures.append(f"{study} was moved, or is out of reach. Open the study where it is now.")
         elif not launcher.failures:
             session.mark_complete(study, session_id)

@@ -3,12 +3,16 @@
 import contextlib
 import io
 import os
+import signal
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any, TextIO
 
+from engine.runtime.live.signals import on_stop
+
+STALLED_S = 3.0
 MAX_WAITING = 10_000  # lines for a terminal that takes none. Beyond that, the oldest are dropped
 
 
@@ -64,8 +68,11 @@ class Scribe:
         return bool(self._jobs)
 
     def close(self) -> None:
-        """Wait until all is written."""
+        """Wait until all is written. If that takes long, Ctrl-C ends the program again."""
         self.add(None)
+        self._thread.join(STALLED_S)
+        if self._thread.is_alive():
+            on_stop(signal.SIG_DFL)
         self._thread.join()
 
     def _work(self) -> None:

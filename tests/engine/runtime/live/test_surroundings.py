@@ -18,7 +18,6 @@ from tests.nodes.viewer.rig import small_graph
 
 CHATTY = """
 import sys
-from pathlib import Path
 from engine import Node, Reading
 from engine.messages import Status
 
@@ -30,7 +29,8 @@ class Chatty(Node):
             for stream in sys.stdout, sys.stderr:
                 print(*["more than a pipe holds"] * 4000, file=stream)
         elif "tracker lost" in message.alarms:
-            Path("alarm").touch()
+            with open("alarms", "a") as file:
+                file.write("!")
         return ()
 """
 
@@ -51,7 +51,7 @@ print("loaded", flush=True)
 
 
 @pytest.mark.parametrize("fault", ["stops reading", "exits", "is full"])
-def test_recording_and_alarms_go_on_when_whatever_takes_the_output(tmp_path, fault):
+def test_recording_and_alarms_go_on_whatever_the_reader_of_the_output_does(tmp_path, fault):
     if fault == "is full" and sys.platform != "linux":
         pytest.skip("needs /dev/full")
     tracker, study = Tracker(), tmp_path / "study"
@@ -67,11 +67,11 @@ def test_recording_and_alarms_go_on_when_whatever_takes_the_output(tmp_path, fau
             next(line for line in run.stdout if line.startswith(b"ready"))
         if fault == "exits":
             run.stdout.close()
-        until((tmp_path / "alarm").exists)
+        until((alarms := tmp_path / "alarms").exists)
         for name in "abc":
             read_image(tracker, name)
-        (tmp_path / "alarm").unlink()
-        until((tmp_path / "alarm").exists)
+        before = alarms.read_text()
+        until(lambda: alarms.read_text() != before)
         ctrl_c(run)
         until(lambda: not any(study.glob("open/*")))
         if fault == "stops reading":
