@@ -82,6 +82,7 @@ class Library:
 
     def refresh(self, threads: int = 1, stopped: Callable[[], bool] = bool) -> None:
         self._indexed = self._state()
+        self._note("Listing the images.")
         paths = enrol(self._study, self._root, self._root, self._note)
         new = [image_id for image_id in paths if image_id not in self._tried]
         catalogue, folder, told_s = Catalogue(self._study), ImageFolder(self._root, self._study), time.monotonic()

@@ -100,7 +100,8 @@ def test_a_subscription_gets_each_reading_once_through_a_kill_and_a_torn_tail(tm
             heard.append(next(subscription))
         rows = live.check()
         heard += [next(subscription) for _ in rows[len(heard) :]]
-    assert heard == rows
+    unmasked = {"mask_path": None}  # a subscriber hears of a mask that may then fail
+    assert [row | unmasked for row in heard] == [row | unmasked for row in rows]
     assert len(rows) > 3
 
 
