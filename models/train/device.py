@@ -41,7 +41,7 @@ def devices(cpu: bool = False) -> Iterator[torch.device]:
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return f"the GPU {torch.cuda.get_device_name(device)} (cuda)"
-    return "Apple's GPU (mps)" if device.type == "mps" else f"the CPU ({torch.get_num_threads()} threads)"
+    return "Apple's GPU (mps)" if device.type == "mps" else f"the CPU (threads: {torch.get_num_threads()})"
 
 
 def _best(shared: bool) -> tuple[torch.device, str]:
