@@ -107,9 +107,9 @@ class Viewer(contextlib.ExitStack):
         flags = [*QUIET.split(), "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         flags += "--force-color-profile=srgb", f"--force-device-scale-factor={self._scale}"
         flags += "--kiosk", "--window-position=0,0", f"--window-size={width + 1:.0f},{height + 1:.0f}"
-        chromium = stack.enter_context(sync_playwright()).chromium
+        self.playwright = stack.enter_context(sync_playwright())  # a thread can have only one
         options = {"executable_path": shutil.which("chromium"), "args": flags, "env": self._desktop.env}
-        browser = chromium.launch_persistent_context(
+        browser = self.playwright.chromium.launch_persistent_context(
             "", headless=False, no_viewport=True, service_workers="block", **options
         )
         stack.callback(browser.close)
@@ -122,7 +122,8 @@ class Viewer(contextlib.ExitStack):
         self._page.locator("input[type=file]:not([webkitdirectory])").last.set_input_files([each[0] for each in listed])
         self._page.wait_for_function(
             """count => window.services?.displaySetService.getActiveDisplaySets().length >= count
-            && window.cornerstone?.getEnabledElements()[0]?.viewport.csImage""",
+            && services.cornerstoneViewportService
+                ?.getCornerstoneViewport(services.viewportGridService.getActiveViewportId())?.getCornerstoneImage()""",
             arg=len({each[2] for each in listed}),
         )
         height, width = self._desktop.frame.shape[:2]
