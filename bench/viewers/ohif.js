@@ -1,8 +1,8 @@
 // Runs inside OHIF. It works the viewer through OHIF's own commands, and lists every state that OHIF draws.
 ([names, cornerPx]) => {
   const { cornerstoneViewportService, displaySetService, viewportGridService } = window.services;
-  const viewportId = viewportGridService.getActiveViewportId();
-  const viewport = () => cornerstoneViewportService.getCornerstoneViewport(viewportId);
+  const activeId = () => viewportGridService.getActiveViewportId();
+  const viewport = () => cornerstoneViewportService.getCornerstoneViewport(activeId());
   const sleep = (ms) => new Promise((done) => setTimeout(done, ms));
   const frame = () => new Promise(requestAnimationFrame);
   const run = (command, options) => window.commandsManager.runCommand(command, options, "CORNERSTONE");
@@ -61,7 +61,7 @@
       const set = displaySetService.getActiveDisplaySets().find((each) => placeOf(idsOf(each)[0])[0] === name);
       await Promise.all(idsOf(set).map((id) => window.cornerstone.imageLoader.loadAndCacheImage(id)));
       viewportGridService.setDisplaySetsForViewport({
-        viewportId,
+        viewportId: activeId(),
         displaySetInstanceUIDs: [set.displaySetInstanceUID],
         viewportOptions: { initialImageOptions: { index: indexOf(0, idsOf(set)) } },
       });
@@ -87,8 +87,13 @@
     flip: () => run("flipViewportHorizontal"),
     turn: () => run("rotateViewportCW"),
     invert: () => run("invertViewport", {}),
-    window: (center, width) => run("setViewportWindowLevel", { viewportId, windowCenter: center, windowWidth: width }),
-    redraw: () => viewport().render(),
+    window: (center, width) =>
+      run("setViewportWindowLevel", { viewportId: activeId(), windowCenter: center, windowWidth: width }),
+    async redraw() {
+      do await sleep(2000); // OHIF builds the viewport anew while it loads many studies
+      while (!viewport()?.csImage);
+      viewport().render();
+    },
   };
 
   window.drawnStates = states;

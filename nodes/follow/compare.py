@@ -19,7 +19,8 @@ MIN_DETAIL = 0.25  # mean squared grey levels: less is flat, and says nothing
 AGREES = 0.2  # squared error as a share of the detail
 MAX_MEDIAN_ERROR = 0.1  # if most of the image shows; less otherwise
 MAX_CODE_SPAN = 70
-MIN_SHOWN = 0.1  # of the detail that lies within the screen
+MIN_SHOWN = 0.14  # of the image's content that lies within the screen
+MIN_UNCOVERED = 0.45  # of that within the viewport
 MAX_HIDDEN_LIKENESS = 0.3
 
 
@@ -97,7 +98,8 @@ class Comparison:
         self.cutout, self.reference, self.to_image = cutout, reference, to_image
         codes = self._warped()
         mean_codes = self._in_cells(codes)
-        even = cutout.trusted & (_span(mean_codes, 3, 3) < MAX_CODE_SPAN)  # a cell on a sharp edge mixes two greys
+        self._code_span = _span(mean_codes, 3, 3)
+        even = cutout.trusted & (self._code_span < MAX_CODE_SPAN)  # a cell on a sharp edge mixes two greys
         self.tone = _tone(mean_codes[even], cutout.grey[even])
         self._samples = cv2.LUT(codes, self.tone)
         self.grey = self._in_cells(self._samples)
@@ -105,12 +107,13 @@ class Comparison:
         self._signal = cv2.blur(self.detail**2, AROUND)
         self._error = cv2.blur((cutout.detail - self.detail) ** 2, AROUND)
         self._telling = self._signal > MIN_DETAIL
+        self._judged = self._telling | (self._error > 4 * MIN_DETAIL)  # the image has detail, or the screen has
         self._share = np.minimum(self._error / (self._signal + MIN_DETAIL / 2), 1)
 
     @cached_property
     def error(self) -> float:
         """From 0 for a perfect copy to 1 for another image, in the trusted region."""
-        judged = self.cutout.inner & (self._telling | (self._error > 4 * MIN_DETAIL))
+        judged = self.cutout.inner & self._judged
         return float(self._share[judged].mean()) if judged.any() else 1.0
 
     @cached_property
@@ -126,16 +129,21 @@ class Comparison:
         """Whether the outline holds this very image, and not one like it."""
         if not self.outline:
             return False
-        shown = self.cutout.grid.inside(self.outline)
-        errors, hidden = self._share[_inner(shown) & self._telling], _inner(~shown) & self._telling
-        # What hides an image has nothing to do with it. If it resembles it, all of this is a similar image.
+        grid, content = self.cutout.grid, self._code_span > 1
+        shown, viewport = grid.inside(self.outline), grid.inside(Region(self.outline.viewport))
+        # A small part could be a side marker, and a rim the scanner's field of view. Other images have those too.
+        share, uncovered = ((content & shown).sum() / max(whole.sum(), 1) for whole in (content, content & viewport))
+        errors = self._share[_inner(shown) & self._judged]
+        if share < MIN_SHOWN or uncovered < MIN_UNCOVERED or len(errors) < 200:
+            return False
+        exact = np.median(errors) <= MAX_MEDIAN_ERROR * min(0.3 + share, 1)
+        return bool(exact) and self._likeness(_inner(~shown) & self._telling) <= MAX_HIDDEN_LIKENESS
+
+    def _likeness(self, hidden: Bools) -> float:
+        """What hides an image has nothing to do with it. If the two correlate, all of this is a similar image."""
         both, seen = cv2.blur(self.detail * self.cutout.detail, AROUND), cv2.blur(self.cutout.detail**2, AROUND)
-        likeness = both[hidden] / np.sqrt(self._signal[hidden] * (seen[hidden] + MIN_DETAIL))
-        share = len(errors) / self._telling.sum()  # a small part could be a side marker, which other images have too
-        exact = (
-            len(errors) >= 200 and share >= MIN_SHOWN and np.median(errors) <= MAX_MEDIAN_ERROR * min(0.3 + share, 1)
-        )
-        return bool(exact and likeness.sum() <= MAX_HIDDEN_LIKENESS * (len(likeness) + 500))
+        correlations = both[hidden] / np.sqrt(self._signal[hidden] * (seen[hidden] + MIN_DETAIL))
+        return float(correlations.sum() / (len(correlations) + 500))  # a few cells say little
 
     def _wrong(self) -> Bools:
         """The cells that show something else. Not those under overlay text, where the image shows between strokes."""

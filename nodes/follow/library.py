@@ -14,8 +14,9 @@ import numpy as np
 from engine.arrays import Array, Records
 from engine.errors import UserError
 from engine.images import ImageFolder
-from engine.images.identity import stamp_of
-from engine.images.image import Image
+from engine.images.identity import file_hash, stamp_of
+from engine.images.image import Frame, Image
+from engine.images.opening import open_image
 from engine.study.catalogue import Catalogue
 from engine.study.paths import write_whole
 from engine.study.private import private_folder
@@ -58,6 +59,7 @@ class Library:
         self._folder = ImageFolder(root, study)
         self._added: list[tuple[Records, Array]] = []
         self._tried: set[str] = set()
+        self._files: dict[str, list[tuple[Path, str]]] = {}  # of each series: every slice's file and its hash
         self._seen: object = None
         self._indexed: object = None
         self._references: dict[tuple[str, int], Reference] = {}  # the latest last
@@ -69,7 +71,7 @@ class Library:
     def reference(self, image: Listed, slice: int) -> Reference:
         """Raises `UserError` if the file has changed or gone."""
         key = image.image_id, slice
-        found = self._references.pop(key, None) or Reference(self._open(image.image_id).frame(slice))
+        found = self._references.pop(key, None) or Reference(self._frame(image, slice))
         while len(self._references) * 1.4 * np.prod(image.size_px) > KEPT_BYTES or len(self._references) > 2000:
             del self._references[next(iter(self._references))]
         self._references[key] = found
@@ -112,12 +114,24 @@ class Library:
             points = np.frombuffer(b"".join(part.view(np.uint8).data for part in parts), POINT)
             self.tables = [*self.tables[:1], PointTable(points, np.concatenate(owners))]
 
+    def _frame(self, image: Listed, slice: int) -> Frame:
+        """From its own file if that is as it was, since a whole series takes a millisecond a slice to open."""
+        if files := self._files.get(image.image_id):
+            path, content = files[slice]
+            with contextlib.suppress(OSError):
+                if file_hash(path) == content:
+                    return open_image(path, image.image_id).frame()
+        return self._open(image.image_id).frame(slice)
+
     def _load(self, image_id: str, path: Path, catalogue: Catalogue) -> Listed:
         with np.load(path) as file:
             width, height, n_slices = file["shape"].tolist()
             patient = catalogue.pseudonyms[image_id][0].patient or ""
             image, parts = Listed(image_id, (width, height), n_slices, str(file["exam"]), patient), file["parts"]
             owners = np.repeat(np.arange(len(parts), dtype=np.int32) + len(self.owners), parts[:, 2].astype(int))
+            for entry in catalogue.pseudonyms[image_id] if len(names := file["names"]) > 1 else ():
+                paths = (self._root / entry.path / name for name in names)
+                self._files[image_id] = list(zip(paths, entry.files, strict=True))
             self._added.append((file["points"], owners))
         self.owners += [Owner(image, int(slice), stretch) for slice, stretch, _ in parts.tolist()]
         return image
@@ -147,6 +161,7 @@ def _index(image: Image, catalogue: Catalogue, path: Path, threads: int, progres
         points += [own for _, own in found]
     uid = (header_of(image.paths[0]) or {}).get("StudyInstanceUID")
     exam, file = catalogue.mint("case", uid) if uid else "", io.BytesIO()
-    np.savez(file, shape=(*image.size_px, image.n_slices), exam=exam, parts=parts, points=np.concatenate(points))
+    shape, names = (*image.size_px, image.n_slices), [path.name for path in image.paths]
+    np.savez(file, shape=shape, names=names, exam=exam, parts=parts, points=np.concatenate(points))
     path.parent.mkdir(exist_ok=True)
     write_whole(path, file.getvalue())

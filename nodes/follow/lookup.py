@@ -12,11 +12,11 @@ from nodes.jit import kernel
 NEAREST = 4  # matches kept for each point, since neighbouring slices have similar points
 MAX_DISTANCE = (0.5 * UNIT) ** 2
 DOUBTED_BITS = 5
-MAX_BUCKET = 2000  # a fuller one holds a pattern that many images share
+MAX_BUCKET = 400  # a fuller one holds a pattern that many images share, and is passed over
 MIN_POINTS = 3
 MAX_GROUPS = 48
 # The values whose signs sort points into buckets. Those left out have much the same sign in every blob.
-KEY_VALUES = np.array([2, 5, 6, 8, 9, 10, 11, 12, 13, 16, 17, 18, 19, 20, 21, 24, 25, 26])
+KEY_VALUES = np.array([8, 3, 10, 4, 9, 11, 5, 16, 13, 12, 17, 18, 25, 2, 22, 21, 6, 24, 26, 27])
 # TURNS[_BETWEEN[a, b]] takes the screen to the image, if a point was turned by `a` there and by `b` in the image.
 _BETWEEN = np.array([[np.argmin(abs(TURNS - b.T @ a).sum((1, 2))) for b in TURNS] for a in TURNS])
 
@@ -29,7 +29,7 @@ class Guess(NamedTuple):
 
 class PointTable:
     def __init__(self, points: Records, owners: Ints) -> None:
-        self._n_bits = int(np.clip(np.log2(len(points) + 1) - 4, 0, len(KEY_VALUES)))
+        self._n_bits = int(np.clip(np.log2(len(points) + 1) - (2 if len(points) > 500_000 else 4), 0, len(KEY_VALUES)))
         keys = np.zeros(len(points), np.int32)
         for bit, column in enumerate(KEY_VALUES[: self._n_bits]):
             keys |= (points["values"][:, column] > 0).astype(np.int32) << bit
@@ -117,7 +117,9 @@ def _nearest(queries: Ints, values: Ints, starts: Ints, key_values: Ints) -> tup
             bucket = key
             for k in range(len(doubted)):
                 bucket ^= doubted[k] * (flips >> k & 1)
-            for row in range(starts[bucket], min(starts[bucket + 1], starts[bucket] + MAX_BUCKET)):
+            if starts[bucket + 1] - starts[bucket] > MAX_BUCKET:
+                continue
+            for row in range(starts[bucket], starts[bucket + 1]):
                 distance = np.int32(0)
                 for i in range(N_VALUES):
                     step = np.int16(np.int16(query[i]) - np.int16(values[row, i]))

@@ -21,6 +21,7 @@ MAX_PANES, MAX_MISSES, MAX_RIVALS = 8, 5, 3
 SCREEN_POINTS = 5000
 STILL_PX = 150  # so many pixels may change without a pane being looked at again
 NEW_PX = 2500  # so many must change outside the panes for a search
+CLEARLY = 0.75  # another place must leave at most this share of the error, since a slice with little in it fits many
 STEADY_PX = 0.4  # a smaller correction is noise
 
 
@@ -64,24 +65,15 @@ class Recogniser:
             return True
         changed = cv2.compare(self._searched[0], frame, cv2.CMP_NE)
         for sighting in kept:
-            own = changed[sighting.region.viewport.slices].copy() if sighting.region.covers else None
-            for box in (
-                sighting.region.viewport,
-                *(old.region.viewport for old in self._sightings if _same(old, sighting)),
-            ):
-                changed[box.slices] = 0
-            for cover in sighting.region.covers:
-                assert own is not None
-                inside = cover.placed(-sighting.region.viewport.left, -sighting.region.viewport.top)
-                changed[cover.slices] = own[inside.slices]
-        return cv2.countNonZero(changed) > NEW_PX and not self._only_moved(frame, kept, changed)
-
-    def _only_moved(self, frame: Pixels, kept: list[Sighting], changed: Array) -> bool:
-        """An image that is dragged leaves flat background behind, in which there is nothing to find."""
-        small = cv2.bitwise_and(
-            cv2.morphologyEx(frame[::4, ::4], cv2.MORPH_GRADIENT, np.ones((3, 3))), changed[::4, ::4]
-        )
-        return bool(kept and np.count_nonzero(small > 2) < NEW_PX / 2)
+            covered = [(box, changed[box.slices].copy()) for box in sighting.region.covers]
+            changed[sighting.region.viewport.slices] = 0
+            for box, part in covered:
+                changed[box.slices] = part
+        if cv2.countNonZero(changed) < NEW_PX:
+            return False
+        # An image that is dragged leaves flat background behind, in which there is nothing to find.
+        uneven = cv2.morphologyEx(frame[::4, ::4], cv2.MORPH_GRADIENT, np.ones((3, 3))) > 2
+        return not kept or bool(np.count_nonzero(uneven & (changed[::4, ::4] > 0)) > NEW_PX / 4)
 
     def _follow(self, old: Sighting, frame: Pixels) -> Sighting | None:
         """The same image: as it was, scrolled, windowed, dragged or zoomed a little."""
@@ -92,7 +84,7 @@ class Recogniser:
         found = None
         for to_image, steps in _moves(old, frame):
             new = self._check(frame, replace(old, to_image=to_image), steps)
-            found = min(filter(None, (found, new)), key=lambda each: each.error, default=None)
+            found = new if not found or (new and new.error < CLEARLY * found.error) else found
             if found and not _worse(found, old):
                 break
         return found
@@ -108,7 +100,8 @@ class Recogniser:
             best = Comparison(cutout, self._library.reference(guess.image, guess.slice), guess.to_image)
             best = _align(best, steps)
             slice, best = self._climb(guess, best, steps)
-            best = best if steps else _align(best, 2)  # only now, since the old slice would have misled it
+            if not steps and (moved := _align(best, 2)).error < CLEARLY * best.error:  # now, on the right slice
+                best = moved
             for _ in range(2):  # until it has been judged on all of it that shows
                 if not (region := best.outline) or (cutout.grid.inside(region) ^ cutout.trusted).mean() < 0.02:
                     break
@@ -166,7 +159,7 @@ class Recogniser:
                 if not any(_same(new, other) for other in sure + found):
                     supports[len(found)] = len(at)
                     found.append(new)
-            elif new.error < found[taken].error:
+            elif new.error < found[taken].error * (CLEARLY if found[taken] in doubted else 1):
                 found[taken] = new
         return sure + found
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from engine.images import ImageFolder, Window
@@ -71,6 +71,8 @@ def test_an_image_is_found_at_any_zoom_turn_and_window(folder, seed, name):
 
 
 @given(st.integers(0, 10**6), st.sampled_from([4, 5, "ct"]))
+@example(2, 4)  # only the oval fits
+@example(6, "ct")
 def test_a_look_alike_or_a_neighbouring_slice_that_is_not_listed_is_never_taken(folder, seed, name):
     recogniser, shown = Recogniser(folder.library), any_view(np.random.default_rng(seed), folder.open(name, "unlisted"))
     before = replace(shown, image=folder.open("ct" if name == "ct" else name % 4), slice=19 * (name == "ct"))
