@@ -33,12 +33,13 @@ class Search:
         return self._nested(name) or (self._nested(name) if self._rescan() else [])
 
     def find(self, image_id: str) -> Path | None:
+        """Names of one file count once, since a disk may ignore letter case."""
         found = self._existing(image_id, ["", *EXTENSIONS, *map(str.upper, EXTENSIONS)])
         found = found or self.called(image_id)
         found = [p for p in found if p.name == Path(image_id).name and p.is_file()] or found
-        if not all(found[0].samefile(other) for other in found[1:]):  # a disk may ignore letter case
+        if len(found) > 1 and (count := len({(s.st_dev, s.st_ino) for s in map(Path.stat, found)})) > 1:
             raise UserError(  # without their paths, which may name patients
-                f"Image '{image_id}' could be any of {len(found)} in the image folder. "
+                f"Image '{image_id}' could be any of {count} in the image folder. "
                 "Keep one of them, or use its path from that folder as the id."
             )
         return found[0] if found else None
