@@ -4,9 +4,13 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 	$$p -c '$(FITS)' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run follow test lint
 run: .venv/core
 	$(BIN)/engine run graph.yaml
+
+follow: .venv/viewer
+	test -f demo/graph.yaml || $(BIN)/engine init demo --follow
+	$(BIN)/engine run demo/graph.yaml
 
 test: .venv/all
 	$(BIN)/pytest -n auto
@@ -22,6 +26,10 @@ $(BIN)/pip:
 .venv/core: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e .
 	touch $@
+
+.venv/viewer: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -e ".[viewer]"
+	touch $@ .venv/core
 
 .venv/all: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e ".[train,viewer,tobii,dev]"

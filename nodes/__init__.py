@@ -5,6 +5,7 @@ BUILT_IN = {
     "tobii": "nodes.sources.tobii:Tobii",
     "mouse": "nodes.sources.mouse:Mouse",
     "simulated": "nodes.sources.simulated:Simulated",
+    "simulated_on_screen": "nodes.demo.source:SimulatedOnScreen",
     "replay": "nodes.sources.replay:Replay",
     "journal": "nodes.journal:Journal",
     "validation": "nodes.validation:Validation",

@@ -1,6 +1,6 @@
 """The small mark that tells the reader that the screen is watched. A click pauses that, and another resumes it.
 
-It runs in a process of its own, because Qt needs a main thread: PARENT_ID LEFT TOP [SESSION_ID for the mouse].
+It runs in a process of its own, because Qt needs a main thread: PARENT_ID LEFT TOP ORIGIN SESSION_ID.
 """
 
 import os
@@ -56,17 +56,17 @@ class Badge(QPushButton):
         self.move(area.center().x() - self.width() // 2, area.top())
 
 
-def main(parent_id: str, left: str, top: str, session_id: str = "") -> None:
+def main(parent_id: str, left: str, top: str, origin: str, session_id: str) -> None:
     on_stop(lambda _number, _frame: None)  # the node ends it, once the last frame is told
     application, parent = QApplication(["engine"]), psutil.Process(int(parent_id))
-    badge = Badge(int(left), int(top), "the mouse" if session_id else "gaze")
+    badge = Badge(int(left), int(top), {"mouse": "the mouse", "simulated": "simulated gaze"}.get(origin, "gaze"))
     badge.show()
     timer = QTimer(badge, interval=500)
     timer.timeout.connect(
         lambda: badge.raise_() if parent.is_running() and parent.status() != "zombie" else os._exit(0)
     )
     timer.start()
-    if session_id:
+    if origin == "mouse":
         confine_lsl()
         threading.Thread(
             target=send_pointer, args=(session_id, badge.pointer_px, threading.Event()), daemon=True

@@ -61,8 +61,8 @@ class Follow(Source):
         self._teller = Teller(self.reader or None, run.screen.size_px[0] / camera.frame.shape[1])
         place = [str(camera.monitor[key]) for key in ("left", "top")]
         command = *command_for("nodes.follow.mark"), str(os.getpid()), *place
-        pointer = (run.session_id,) if run.origin == "mouse" else ()
-        self._mark = subprocess.Popen([*command, *pointer], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
+        about = run.origin, run.session_id
+        self._mark = subprocess.Popen([*command, *about], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
         self._library = Library(run.study, run.images, run.announce)
         self._library.refresh(threads=os.cpu_count() or 1)
         warm_up()

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 import pylsl
 
+from engine.arrays import Floats
 from engine.errors import UserError
 from engine.messages import Event, Gaze, Input
 from engine.node import Emit, Run
@@ -45,15 +46,13 @@ class Playback(Lsl):
         self._messages = itertools.chain(ahead, messages)
         self._channels = [name for each in ahead[-1:] if isinstance(each, Gaze) for name in each.channels]
         labels = LABELS + [f"{eye}_{name}" for name in self._channels for eye in ("left", "right")]
-        self.gaze, self.events = f"{run.session_id}-gaze", f"{run.session_id}-events"
+        self.gaze, self.events = f"{run.session_id}-gaze", self._open_events()
         # Not of the usual type and name, so that another engine never takes them for a tracker's.
-        title = self.origin.capitalize()
-        gaze = pylsl.StreamInfo(f"{title}Gaze", "Playback", len(labels), 0, pylsl.cf_double64, self.gaze)
+        gaze = pylsl.StreamInfo(
+            f"{self.origin.capitalize()}Gaze", "Playback", len(labels), 0, pylsl.cf_double64, self.gaze
+        )
         gaze.set_channel_labels(labels)
         self._gaze_outlet = private_outlet(gaze)
-        self._event_outlet = private_outlet(
-            pylsl.StreamInfo(f"{title}Events", "Playback", 1, 0, pylsl.cf_string, self.events)
-        )
         self._n_sent = 0
         super().start(run)
 
@@ -82,8 +81,7 @@ class Playback(Lsl):
                 shift_s = began_s - message.t_s if shift_s is None else shift_s
                 wait_until(message.t_s + shift_s)
                 if not stop.is_set():
-                    self._event_outlet.push_sample([message.text], message.t_s + shift_s)
-                    self._n_sent += 1
+                    self._send_event(message, message.t_s + shift_s)
             elif isinstance(message, Gaze) and len(message.t_s):
                 shift_s = began_s - message.t_s[0] if shift_s is None else shift_s
                 t_s, first = message.t_s + shift_s, 0
@@ -96,11 +94,25 @@ class Playback(Lsl):
                     values[:, column : column + 2] = message.channels.get(name, np.nan)
                 while first < len(t_s) and not stop.is_set():
                     end = min(int(due_s.searchsorted(wait_until(due_s[first]), "right")), first + 1024)
-                    self._gaze_outlet.push_chunk(values[first:end], t_s[first:end].tolist())
-                    self._n_sent, first = self._n_sent + end - first, end
+                    self._send_gaze(values[first:end], t_s[first:end])
+                    first = end
             if stop.is_set():
                 break
         self._wait_for_receiver(0)
+
+    def _open_events(self) -> str:
+        """Returns the source id of the stream on which the events arrive."""
+        name, source_id = f"{self.origin.capitalize()}Events", f"{self._run.session_id}-events"
+        self._event_outlet = private_outlet(pylsl.StreamInfo(name, "Playback", 1, 0, pylsl.cf_string, source_id))
+        return source_id
+
+    def _send_event(self, event: Event, t_s: float) -> None:
+        self._event_outlet.push_sample([event.text], t_s)
+        self._n_sent += 1
+
+    def _send_gaze(self, values: Floats, t_s: Floats) -> None:
+        self._gaze_outlet.push_chunk(values, t_s.tolist())
+        self._n_sent += len(t_s)
 
     def _wait_for_receiver(self, allowed: int) -> None:
         for _ in range(round(PATIENCE_S / 0.002)):

@@ -26,6 +26,9 @@ class Simulated(Playback):
         return folder
 
     def messages(self) -> Iterable[Input]:
+        return self._simulate(self.own_images(self._run.study))
+
+    def _simulate(self, images: Path | None) -> Iterable[Input]:
         return simulate(
             self._screen,
             n_readings=self.readings,
@@ -33,5 +36,5 @@ class Simulated(Playback):
             seed=self.seed,
             preset=self.preset,
             reading_s=self.reading_s,
-            images=self.own_images(self._run.study),
+            images=images,
         )

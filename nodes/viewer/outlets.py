@@ -13,11 +13,15 @@ from nodes.sources.network import private_outlet
 POINTER_HZ, POINTER_LATE_S = 120, 0.2
 
 
+def events_id(session_id: str) -> str:
+    return f"engine-view-{session_id}"
+
+
 def events_outlet(graph: Wiring, session_id: str) -> pylsl.StreamOutlet:
     """Under the name that the graph's source listens for."""
     [source] = (spec.inputs[0] for spec in graph.nodes.values() if spec.role == "journal")
     name = graph.nodes[source].settings.get("events") or "ReadingEvents"
-    return private_outlet(pylsl.StreamInfo(name, "Markers", 1, 0, "string", f"engine-view-{session_id}"))
+    return private_outlet(pylsl.StreamInfo(name, "Markers", 1, 0, "string", events_id(session_id)))
 
 
 def send_pointer(session_id: str, pointer_px: Callable[[], tuple[float, float]], closing: threading.Event) -> None:

@@ -1,10 +1,13 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from engine.app.cli import app, options
 from engine.errors import UserError
+
+if TYPE_CHECKING:
+    from engine.screen import Screen
 
 Source = Literal["simulated", "mouse", "lsl", "tobii"]
 
@@ -23,13 +26,14 @@ def init(
 ) -> None:
     """Write a commented DIR/graph.yaml."""
     import json
-    from importlib import resources
 
     from engine.runtime import graph_file
 
     screen, path = options.screen_from(screen_px, screen_mm, distance_mm), folder / "graph.yaml"
     if path.exists():
         raise UserError(f"{path} exists already. Edit it, or choose another folder.")
+    if follow and source == "simulated" and not images:
+        return _write(path, _following_demo(screen))
     if follow and not images:
         raise UserError("--follow needs the images that will be read. Add --images DIR; the folder may fill up later.")
     if source in ("simulated", "mouse"):  # no tracker, whose gaze a made-up screen would put on the wrong pixel
@@ -45,13 +49,40 @@ def init(
         images, home = images.resolve(), folder.resolve()
         named = (images.relative_to(home) if images.is_relative_to(home) else images).as_posix()
         text = text.replace("# images: images ", f"images: {json.dumps(named, ensure_ascii=False)} ", 1)
-        text += (
-            resources.files("engine.runtime") / "templates" / f"{'follow' if follow else 'viewer'}.yaml"
-        ).read_text("utf-8")
-    folder.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, "utf-8")
-    print(f"Wrote {path}. Start it with: engine run {path}")
+        text += _nodes("follow" if follow else "viewer")
+    _write(path, text)
     if source == "mouse" and not images:
         print("Then show images beside it with: engine view DIR")
     if screen is None:
         print("First measure the tracker's monitor, and fill in the three lines under `screen:`.")
+
+
+def _following_demo(screen: "Screen | None") -> str:
+    """Unless a screen is given, it has this desktop's resolution and a made-up size."""
+    from engine.runtime import graph_file
+    from engine.screen import Screen
+    from nodes.viewer.node import require_qt
+
+    require_qt()
+    from nodes.demo.source import leftmost_monitor_px
+
+    size_px, usual = leftmost_monitor_px(), graph_file.DEFAULT_SCREEN
+    width_mm, height_mm = (round(side * usual.size_mm[1] / min(size_px)) for side in size_px)
+    text = graph_file.template(
+        "simulated_on_screen", screen or Screen(size_px, (width_mm, height_mm), usual.distance_mm)
+    )
+    return text + _nodes("follow").replace("# reader: R01      ", "reader: simulated  ").replace(
+        "# monitor: 2", "monitor: 1  "
+    )
+
+
+def _nodes(name: str) -> str:
+    from importlib import resources
+
+    return (resources.files("engine.runtime") / "templates" / f"{name}.yaml").read_text("utf-8")
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, "utf-8")
+    print(f"Wrote {path}. Start it with: engine run {path}")

@@ -1,0 +1,4 @@
+    use: simulated_on_screen    # a simulated reader, in front of a window that sends no events
+    preset: mets            # brain slices; or cxr, chest X-rays
+    readings: 10
+    reading_s: 4

@@ -1,0 +1,1 @@
+"""The demo of following: a simulated reader in front of a window on the real screen."""
