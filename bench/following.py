@@ -9,6 +9,7 @@ import csv
 import importlib
 import itertools
 import shutil
+import threading
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -29,7 +30,7 @@ from engine.study.catalogue import Catalogue
 from engine.study.paths import create_study, journal_paths
 from nodes.sources.network import confine_lsl
 from tests.helpers import Running, engine, save_graph
-from tests.nodes.viewer.rig import Desktop, Eye
+from tests.nodes.viewer.rig import Desktop, Eye, Recorded
 
 
 class Session(contextlib.ExitStack):
@@ -62,6 +63,26 @@ class Session(contextlib.ExitStack):
         start_s, cpu_s = pylsl.local_clock(), sum(self.follower.cpu_times()[:2])
         yield
         self.phases.append((name, start_s, pylsl.local_clock(), sum(self.follower.cpu_times()[:2]) - cpu_s))
+
+    @contextlib.contextmanager
+    def timed(self):
+        """When each `image_on` was in the journal, and when each case's result was on the terminal."""
+        recorded, times_s, done = Recorded(self.study), ([], []), threading.Event()
+
+        def watch():
+            while not done.wait(0.005):
+                counts = (
+                    sum(event["event"] == "image_on" for event in recorded.all()),
+                    self.run.output.count(", dwell "),
+                )
+                for own, count in zip(times_s, counts, strict=True):
+                    own += [pylsl.local_clock()] * (count - len(own))
+
+        threading.Thread(target=watch).start()
+        try:
+            yield times_s
+        finally:
+            done.set()
 
     def point(self, x, y):
         """The screen position of a place in 0-1 of the image."""
@@ -201,7 +222,7 @@ def scanpaths(options, listed, _unlisted):
         for row in csv.DictReader(file):
             paths[row["image_id"]].append([float(row[key]) for key in ("x", "y", "duration")])
     chosen = [np.array(path) for path in paths.values() if 8 <= len(path) <= 30][: options.images]
-    with Session(options) as session:
+    with Session(options) as session, session.timed() as (known_s, labelled_s):
         for name, path in zip((name for name in listed if name.startswith("chest")), chosen, strict=False):
             session.viewer.open(name)
             places = [session.point(x, y) for x, y, _ in path]
@@ -210,6 +231,13 @@ def scanpaths(options, listed, _unlisted):
                 time.sleep(0.25 * duration / path[:, 2].mean())
         session.eye.rest(None)
         session.end()
+    changes = [
+        (new[0], old[1], new[1]) for old, new in itertools.pairwise([(0, None), *session.states]) if old[1] != new[1]
+    ]
+    for what, times_s, side in ("its image_on", known_s, 2), ("the label of the one that left", labelled_s, 1):
+        since_s = np.array([change[0] for change in changes if change[side]])
+        delays_ms = 1000 * (np.take(times_s, np.searchsorted(times_s, since_s)) - since_s)
+        print(f"From a change of image to {what}: median {np.median(delays_ms):.0f} ms, worst {max(delays_ms):.0f} ms.")
     header, messages = journal.read(journal_paths(session.study)[0])
     ids, folder, true, shown = {name: key for key, name in session.names.items()}, ImageFolder(session.images), [], None
     for t_s, name, _, to_image, viewport in session.states:
