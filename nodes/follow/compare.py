@@ -123,7 +123,9 @@ class Comparison:
             return None
         grid, wrong = self.cutout.grid, self._wrong()
         agrees = self._telling & (self._share < AGREES) & ~wrong
-        return region_of(agrees, wrong, self._telling, grid.left, grid.top, grid.cell)
+        # A dark toolbar is only a few greys from an image's background, but it is so along whole lines.
+        off = wrong | (abs(self.cutout.grey - self.grey) > 2.5 + 0.5 * _span(self.grey, 3, 3))
+        return region_of(agrees, wrong, off, self._telling, grid.left, grid.top, grid.cell)
 
     def is_it(self) -> bool:
         """Whether the outline holds this very image, and not one like it."""

@@ -51,8 +51,8 @@ class Region(NamedTuple):
         return held
 
 
-def region_of(agrees: Bools, wrong: Bools, telling: Bools, left: int, top: int, cell: int) -> Region | None:
-    """None unless enough agrees. The `telling` cells are those with detail."""
+def region_of(agrees: Bools, wrong: Bools, off: Bools, telling: Bools, left: int, top: int, cell: int) -> Region | None:
+    """None unless enough agrees. The `telling` cells have detail, and the `off` ones are at least a little wrong."""
     solid = _opened(agrees, 5)
     if solid.sum() < max(MIN_AGREEING_CELLS, MIN_AGREEING_PX / cell**2):
         return None
@@ -61,7 +61,7 @@ def region_of(agrees: Bools, wrong: Bools, telling: Bools, left: int, top: int, 
     def foreign(part: tuple[slice, ...]) -> Bools:
         return _opened(_closed(_opened(wrong[part], 2), 5) & ~solid[part], thickness)
 
-    viewport = _grown(Box.around(solid), wrong | foreign(()))
+    viewport = _grown(Box.around(solid), off | foreign(()))
     inner, shown = viewport.slices, np.zeros_like(agrees)
     covers = [box.placed(viewport.left, viewport.top) for box in _covers(foreign(inner), solid[inner])]
     shown[inner] = True

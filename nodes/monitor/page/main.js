@@ -20,7 +20,7 @@ function redraw() {
     const chosen = Object.fromEntries([...$("layers").querySelectorAll("input")].map((box) => [box.name, box.checked]));
     const entry = entries.get(replay?.number ?? state.n_readings), layers = replay ? replayed(entry) : live(state.scene);
     $("layers").lastElementChild.hidden = !layers.mask;
-    paint($("stage"), { ...layers, ...chosen, mask: chosen.mask && layers.mask });
+    paint($("stage"), { ...layers, ...chosen, mask: chosen.mask && layers.mask, tilted: state.scene.unplaced_s != null });
     fill($("note"), layers.problem);
     showResult(entry, state.blind, Boolean(replay));
   });

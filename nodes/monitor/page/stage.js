@@ -3,6 +3,7 @@
 const HEAT_CELLS = 96, HEAT_SIGMA = 3.2;
 const HEAT_STOPS = [[0, "#5a1ec800"], [0.15, "#7a28c855"], [0.45, "#e6465a99"], [0.75, "#ff9628b4"], [1, "#fff078c8"]];
 const PATH_FIXATIONS = 60; // more would hide the image
+const TILT_RAD = 0.04;
 const MASK_PX = 768;
 
 const blank = (width, height) => new OffscreenCanvas(width, height).getContext("2d", { willReadFrequently: true });
@@ -55,9 +56,15 @@ function prepare(canvas) {
   return [pen, width, height];
 }
 
-function paint(canvas, { size, image, mask, fixations = [], gaze = [], target, heat, path }) {
+function paint(canvas, { size, image, mask, fixations = [], gaze = [], target, heat, path, tilted }) {
   const [pen, width, height] = prepare(canvas);
   if (image) size = [image.width, image.height]; // which has its true shape, also where its pixels are not square
+  if (tilted) { // or the follower would take this page for a viewer, if it were on the reader's screen
+    pen.translate(width / 2, height / 2);
+    pen.rotate(TILT_RAD);
+    pen.scale(0.96, 0.96);
+    pen.translate(-width / 2, -height / 2);
+  }
   const scale = Math.min(width / size[0], height / size[1]), across = size[0] * scale, down = size[1] * scale;
   const at = ([x, y]) => [x * across, y * down];
   const line = (points, colour, lineWidth) => {

@@ -7,12 +7,14 @@ import time
 from urllib.request import urlopen
 
 import cv2
+import numpy as np
 import pytest
 import yaml
 
 from engine import read_table
 from engine.corrections import counted_cases
 from engine.images import ImageFolder
+from tests.browser import browser, page  # noqa: F401
 from tests.helpers import Running, engine, save_graph
 from tests.nodes.follow.screens import NAME, Shown, anatomy, screen_of
 from tests.nodes.viewer.rig import Desktop, Eye, Recorded, needs_display, until
@@ -96,6 +98,24 @@ def test_a_reader_presses_nothing_and_no_pixel_or_name_is_stored(tmp_path):
         "covered_px",
         "window",
     }
+
+
+def test_the_monitor_shows_the_image_but_is_not_taken_for_a_viewer(tmp_path, page):  # noqa: F811
+    with Desktop() as desktop, Eye() as eye:
+        graph, (listed, *_) = following(tmp_path, eye.source)
+        desktop.draw(listed)
+        with Running(graph, env=desktop.env) as run:
+            run.wait_for("ready: ")
+            page.set_viewport_size({"width": 1920, "height": 1080})
+            page.goto(re.search(r"Monitor: (\S+)", run.output)[1])
+
+            def shot():
+                return cv2.imdecode(np.frombuffer(page.screenshot(), np.uint8), cv2.IMREAD_GRAYSCALE)
+
+            until(lambda: shot()[300:800, 700:1100].mean() > 100)
+            assert "Not placed" in page.inner_text("#unplaced")
+            desktop.draw(shot())
+            Recorded(tmp_path / "study").next("image_off")
 
 
 def test_calibration_needs_no_worklist_and_a_screen_that_cannot_be_watched_is_refused(tmp_path):
