@@ -248,6 +248,7 @@ def scanpaths(options, listed, _unlisted):
     true.append(Event.of(counted_cases(session.study)["end_s"][-1].as_py(), "image_off"))
     shutil.rmtree(again := options.work / "true", ignore_errors=True)
     create_study(again)
+    shutil.copy(journal_paths(session.study)[0], again / "journals")  # for its header
     replay(header, [*true, *(message for message in messages if isinstance(message, Gaze))], again, None, print)
     followed, truth = (
         {row["image_id"]: row for row in counted_readings(each).to_pylist()} for each in (session.study, again)
