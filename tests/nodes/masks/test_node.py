@@ -24,6 +24,7 @@ class Bench:
     def __init__(self, folder, **settings):
         self.study, self.images, self.warnings = folder / "study", folder / "images", []
         self.images.mkdir(parents=True)
+        self.study.mkdir()
         Image.fromarray(picture(LESION)).save(self.images / "a.png")
         self.node = started(Mask(**settings), "mask", self.study, self.images, notify=self.warnings.append)
 
@@ -118,7 +119,6 @@ def test_an_image_of_another_shape_gets_no_mask(bench):
 
 
 def test_a_failed_write_is_recorded(bench):
-    bench.study.mkdir()
     (bench.study / "mask_png").touch()
     assert bench.read(reading_of(GAZE))[0]["problem"] == "not_written"
     assert bench.warnings

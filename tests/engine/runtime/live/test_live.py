@@ -208,6 +208,7 @@ def test_a_reading_closes_when_gaze_stalls_and_bursts_lose_nothing(tmp_path):
             tracker.send(Event.of(t[-1] + 0.001, "image_off"))
             tracker.look(t[150:], x[150:], y[150:])
             run.wait_for(f"reading {number + 1}:")
+        assert run.stop() == 0, run.output
     rows = read_table(tmp_path / "study").to_pylist()
     assert [(row["n_samples"], row["n_fixations"], row["flags"]) for row in rows] == [(200, 2, [])] * 3
 
