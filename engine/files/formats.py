@@ -98,7 +98,7 @@ def expand(path: Path, columns: Mapping[str, str] | None = None) -> list[Path]:
         return _of_export(path)
     files = [
         file
-        for file in sorted(path.rglob("*"))
+        for file in sorted(path.rglob("*"), key=lambda file: file.parts)  # in the same order on Windows
         if file.is_file() and not any(part.startswith(".") for part in file.relative_to(path).parts)
     ]
     data_set = any(file.match(pattern) for file in files for pattern in _COMPANIONS)
